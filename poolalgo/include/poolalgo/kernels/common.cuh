@@ -1,0 +1,126 @@
+// The argument types of poolalgo's kernels. calls/arguments.py builds each of them, word for word.
+#pragma once
+
+#include <poolalgo/detail/faults.cuh>
+
+namespace poolalgo::detail {
+
+inline constexpr u32 all_lanes = 0xffffffffu;
+
+POOLALGO_DEVICE i64 grid_thread() { return static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x; }
+POOLALGO_DEVICE i64 grid_threads() { return static_cast<i64>(gridDim.x) * blockDim.x; }
+
+// How many rows there are: `capacity` for plain arrays, otherwise the least of it and the Vectors' counts.
+struct length {
+  i64 capacity;
+  const i64* count;
+  const i64* other_count;
+
+  POOLALGO_DEVICE i64 get() const {
+    if (count == nullptr) return capacity;
+    i64 n = smaller(capacity, *count);
+    if (other_count != nullptr) n = smaller(n, *other_count);
+    return larger(n, 0ll);
+  }
+  POOLALGO_DEVICE void check(const fault_log& faults) const {
+    if (count == nullptr) return;
+    const i64 n = *count;
+    if (n < 0) {
+      faults.note(fault::negative_count, n);
+    } else if (n > capacity || (other_count != nullptr && *other_count != n)) {
+      faults.note(fault::unequal_counts, n);
+    }
+  }
+};
+
+// The count of one Vector that receives a result.
+struct counter {
+  enum : u64 { raises = 1, keeps_dropped = 2, must_match = 4 };
+  i64* count;
+  i64* dropped;
+  i64 capacity;
+  u64 flags;
+
+  POOLALGO_DEVICE void set(i64 total, const fault_log& faults) const {
+    if (count == nullptr) return;
+    if (flags & must_match) {
+      if (*count != total) faults.note(fault::unequal_counts, total);
+      return;
+    }
+    const i64 lost = larger(total - capacity, 0ll);
+    *count = total - lost;
+    if (dropped != nullptr) *dropped = (flags & keeps_dropped ? *dropped : 0) + lost;
+    if (lost > 0 && (flags & raises)) faults.note(fault::overflow, capacity);
+  }
+};
+
+// Where a result's length goes. A kernel writes only rows below `capacity`, and one thread commits the whole total.
+struct sink {
+  i64 capacity;
+  counter first, second;
+  fault_log faults;
+
+  POOLALGO_DEVICE void commit(i64 total) const {
+    first.set(total, faults);
+    second.set(total, faults);
+  }
+};
+
+// The bookkeeping that rides on a launch, so that matching and copying counts needs no launch of its own.
+struct chore {
+  length rows;
+  sink to;
+
+  POOLALGO_DEVICE void run() const {
+    if (blockIdx.x != 0 || threadIdx.x != 0 || to.faults.record == nullptr) return;
+    rows.check(to.faults);
+    to.commit(rows.get());
+  }
+};
+
+// The kernel for a chore that found no launch to ride on.
+POOLALGO_DEVICE void nothing() {}
+
+// A number from Python, or the item of a 0-d array of Source.
+template <class T, class Source = T>
+struct scalar {
+  u64 bits;
+  const Source* array;
+
+  POOLALGO_DEVICE T get() const { return array != nullptr ? static_cast<T>(*array) : bit_cast<T>(bits); }
+};
+
+// N neighbouring items, moved by one instruction where that is 16 bytes or less.
+template <class T, int N>
+struct alignas(smaller<int>(sizeof(T) * N, 16)) pack {
+  T items[N];
+};
+
+// The order of sort keys, on their bits: a key comes first when its image is less. NaNs of either sign map to one
+// greatest image and the zeros to one image. Signedness and direction are in `flip`, so types share kernels.
+template <class Bits, bool Floating>
+struct key_order {
+  using bits = Bits;
+  u64 flip;
+  u64 infinity;
+
+  POOLALGO_DEVICE Bits operator()(Bits key) const {
+    if constexpr (Floating) {
+      constexpr Bits sign = Bits(1) << (8 * sizeof(Bits) - 1);
+      const Bits magnitude = key & Bits(~sign);
+      key = magnitude > Bits(infinity) ? Bits(~Bits(0)) : key & sign ? Bits(sign - magnitude) : Bits(sign | magnitude);
+    }
+    return key ^ Bits(flip);
+  }
+  // A key that nothing comes after, to fill a tile with.
+  POOLALGO_DEVICE Bits last() const {
+    if constexpr (Floating) {
+      constexpr Bits sign = Bits(1) << (8 * sizeof(Bits) - 1);
+      return flip != 0 ? Bits(sign | infinity) : Bits(~sign);
+    } else {
+      return Bits(~flip);
+    }
+  }
+};
+
+}  // namespace poolalgo::detail

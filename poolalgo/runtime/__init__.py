@@ -1,0 +1,1 @@
+"""Back ends, streams, the fault record and the compiler."""
