@@ -1,0 +1,1 @@
+"""Benchmarks of poolalgo beside its peers. Run `python -m profiling --help`."""
