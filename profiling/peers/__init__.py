@@ -1,0 +1,1 @@
+"""The peers: C++ libraries behind ctypes, PyTorch and cuda.compute."""
