@@ -1,0 +1,89 @@
+"""What a call costs beyond its work: Python, allocation, and a Vector's unused capacity."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import cupy
+
+import poolalgo as pa
+from profiling import data
+from profiling.data import LARGE
+from profiling.model import OURS, Array, Call, Case, Race, plain
+from profiling.rows.selections import below_half, select
+from profiling.rows.sorts import pairs
+
+ALLOCATIONS, ALLOCATION_BYTES = 250, 2**16
+ON_ARRAY = f"{OURS} array"
+
+
+def roomy_vector(algorithm: Callable[[Any], Any], x: Array, expected: Array) -> Case:
+    def on_vector() -> Call:
+        vector = pa.Vector(LARGE, x.dtype)
+        vector.extend(x)
+        return Call(lambda: algorithm(vector))
+
+    return Case(expected, {OURS: on_vector, ON_ARRAY: plain(lambda: algorithm(x))})
+
+
+def sort_vector(n: int = 10**5) -> Case:
+    keys = data.words(n, "u4")
+    return roomy_vector(pa.sort, keys, cupy.sort(keys))
+
+
+def select_vector(n: int = 10**5) -> Case:
+    x = data.uniform(n)
+    return roomy_vector(lambda values: pa.select(values, below_half), x, x[x < 0.5])
+
+
+def allocate_under(allocator: Callable[[], AbstractContextManager[None]]) -> Call:
+    def run() -> Array:
+        empty = cupy.empty
+        with allocator():
+            for _ in range(ALLOCATIONS - 1):
+                empty(ALLOCATION_BYTES, "u1")
+            return empty(ALLOCATION_BYTES, "u1")
+
+    def written(array: Array) -> Array:
+        array.fill(1)
+        return array
+
+    return Call(run, written, operations=ALLOCATIONS)
+
+
+def allocate_in_rmm() -> Call:
+    """RMM's allocator over a bare pool of its own, so that it pays for none of poolalgo's layers."""
+    import rmm
+    from rmm.allocators.cupy import rmm_cupy_allocator
+
+    resource = rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), initial_pool_size=2**24)
+
+    @contextmanager
+    def allocator() -> Iterator[None]:
+        previous = rmm.mr.get_current_device_resource()
+        rmm.mr.set_current_device_resource(resource)
+        try:
+            with cupy.cuda.using_allocator(rmm_cupy_allocator):
+                yield
+        finally:
+            rmm.mr.set_current_device_resource(previous)
+
+    return allocate_under(allocator)
+
+
+def cupy_empty() -> Case:
+    # poolalgo's turn runs under the pool's allocator already, and CuPy's under its own.
+    as_it_is = partial(allocate_under, nullcontext)
+    return Case(cupy.ones(ALLOCATION_BYTES, "u1"), {OURS: as_it_is, "rmm": allocate_in_rmm, "cupy": as_it_is})
+
+
+from_python = partial(Race, calls=100, eager=True, targets_only=True)
+
+ROWS = [
+    Race("vector/sort/1e5-of-2^26", sort_vector, {ON_ARRAY: 0.5}, calls=10),
+    Race("vector/select/1e5-of-2^26", select_vector, {ON_ARRAY: 0.5}, calls=10),
+    from_python("eager/sort_by_key/1e4", partial(pairs, 10**4, "u4"), {"cupy|torch": 2.5}),
+    from_python("eager/select/1e4", partial(select, 10**4), {"cupy|torch": 4}),
+    from_python("cupy.empty", cupy_empty, {"rmm": 4, "cupy": 0.9}, calls=4),
+]
