@@ -89,13 +89,21 @@ def _maximum(a: Array, b: Array) -> Array:
     return np.where((a > b) | (a != a), a, b)
 
 
+def _fmin(a: Array, b: Array) -> Array:
+    return np.where((a < b) | (b != b), a, b)
+
+
+def _fmax(a: Array, b: Array) -> Array:
+    return np.where((a > b) | (b != b), a, b)
+
+
 _OWN: dict[str, Callable[..., Array]] = {
     "power": _power,
     "scalar_power": _scalar_power,
     "reciprocal": _reciprocal,
     "minimum": _minimum,
     "maximum": _maximum,
-    "fmin": lambda a, b: np.where((a < b) | (b != b), a, b),
-    "fmax": lambda a, b: np.where((a > b) | (b != b), a, b),
+    "fmin": _fmin,
+    "fmax": _fmax,
     "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
 }

@@ -22,7 +22,7 @@ def key_of(thing: Any) -> Any:
     if hasattr(thing, "capacity") or hasattr(thing, "ndim"):
         raise ArgumentTypeError(
             f"the function uses a whole {type(thing).__name__}, but it sees one row at a time and can use only scalars "
-            "and 0-d arrays; pass it as another column, or look items up beforehand with poolalgo.gather(table, indices)"
+            "and 0-d arrays; pass it as another column, or look items up first with poolalgo.gather(table, indices)"
         )
     raise ArgumentTypeError(
         f"the function uses a {type(thing).__name__} as a number; "

@@ -27,19 +27,19 @@ UFUNCS = COMPARISONS | _LOGICAL | {name for group in _GROUPS for name in group.s
 
 
 def resolve(op: str, kinds: list[Kind]) -> tuple[DType, ...]:
-    """The dtype that each operand is converted to, then the result's."""
+    """The dtype that each operand is converted to, then the result's.
+
+    `op` is a ufunc, "where", "clip", "clip_minimum" or "clip_maximum" (a clip with one bound), or "result" for a
+    constant that is returned as it is.
+    """
     try:
         found = _ask_numpy(op, kinds)
     except TypeError as error:
-        advice = "use ~, ^, & and | on bools, or" if all(kind is BOOL for kind in kinds) else "you may"
         names = " and ".join(f"a Python {kind.__name__}" if isinstance(kind, type) else kind.name for kind in kinds)
-        raise ArgumentTypeError(
-            f"NumPy has no {op} of {names}; {advice} convert first, as in x.astype('i4')"
-        ) from error
+        advice = "use ~ or ^ on bools, or " if op in ("negative", "subtract") else ""
+        raise ArgumentTypeError(f"NumPy has no {op} of {names}; {advice}convert first, as in x.astype('i4')") from error
     if not all(is_number(dtype) for dtype in found):
-        raise ArgumentTypeError(
-            f"NumPy computes this {op} in {found[0]}, which a GPU lacks; convert with x.astype('f8')"
-        )
+        raise ArgumentTypeError(f"NumPy computes this {op} in {found[0]}; convert first, as in x.astype('f8')")
     return found
 
 
