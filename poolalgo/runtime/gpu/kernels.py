@@ -1,0 +1,97 @@
+"""Loaded kernels, and launching them with little work on the host."""
+
+import array
+import collections
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from poolalgo.runtime.backend import Lane, Launch, this_thread
+from poolalgo.runtime.compiler import Cubin, Source, compile_all
+from poolalgo.runtime.gpu.driver import check
+
+MOST_KERNELS = 2048
+_DEAD_MODULES_AT_ONCE = 64
+
+
+class LoadedKernel:
+    """Stays loaded while a plan, a graph or the table refers to it."""
+
+    def __init__(self, cubin: Cubin, dead: list[Any]) -> None:
+        self._dead = dead
+        self._module = None
+        self._module = check(cu.cuModuleLoadData(cubin.image))
+        self.function = check(cu.cuModuleGetFunction(self._module, cubin.symbol.encode()))
+        check(cu.cuFuncLoad(self.function))  # Lazy loading would put this wait in the first launch.
+        self._shared = 0
+
+    def allow_shared(self, size: int) -> None:
+        if size > self._shared:
+            attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            check(cu.cuFuncSetAttribute(self.function, attribute, size))
+            self._shared = size
+
+    def __del__(self) -> None:
+        if self._module is not None:
+            self._dead.append(self._module)
+
+
+class KernelTable:
+    """The kernels of one device that were used last."""
+
+    def __init__(self, architecture: int) -> None:
+        self._architecture = architecture
+        self._loaded: collections.OrderedDict[Source, LoadedKernel] = collections.OrderedDict()
+        self._dead: list[Any] = []
+        self._lock = threading.RLock()
+
+    def load(self, sources: Sequence[Source]) -> list[LoadedKernel]:
+        found = {source: self._loaded.get(source) for source in sources}
+        missing = [source for source, kernel in found.items() if kernel is None]
+        if missing:
+            self._unload_dead()
+            for source, cubin in zip(missing, compile_all(missing, self._architecture), strict=True):
+                found[source] = LoadedKernel(cubin, self._dead)
+        with self._lock:
+            kernels = {source: self._loaded.setdefault(source, kernel) for source, kernel in found.items() if kernel}
+            for source in kernels:
+                self._loaded.move_to_end(source)
+            while len(self._loaded) > MOST_KERNELS:
+                self._loaded.popitem(last=False)
+        return [kernels[source] for source in sources]
+
+    def _unload_dead(self) -> None:
+        """Done at a first use, which may wait in any case."""
+        if len(self._dead) >= _DEAD_MODULES_AT_ONCE and this_thread.capture is None:
+            with self._lock:
+                modules = [self._dead.pop() for _ in range(len(self._dead))]
+            if not cu.cuCtxSynchronize()[0]:
+                for module in modules:
+                    check(cu.cuModuleUnload(module))
+
+
+def pack(launches: Sequence[Launch], kernels: Sequence[LoadedKernel], words: list[int]) -> Any:
+    """One buffer holds the words and, after them, each launch's pointer to its own."""
+    buffer = array.array("Q", words + [0] * len(launches))
+    base = buffer.buffer_info()[0]
+    steps = []
+    for slot, (launch, kernel) in enumerate(zip(launches, kernels, strict=True), len(words)):
+        buffer[slot] = base + 8 * launch.first_word
+        kernel.allow_shared(launch.shared)
+        steps.append((kernel.function, launch.grid, launch.threads, launch.shared, base + 8 * slot, launch.cooperative))
+    return steps, buffer, kernels
+
+
+def launch(work: Any, lane: Lane) -> None:
+    stream = lane.stream
+    for function, grid, threads, shared, parameters, cooperative in work[0]:
+        if cooperative:
+            result = cu.cuLaunchCooperativeKernel(function, grid, 1, 1, threads, 1, 1, shared, stream, parameters)
+        else:
+            result = cu.cuLaunchKernel(function, grid, 1, 1, threads, 1, 1, shared, stream, parameters, 0)
+        if result[0]:
+            check(result)
+    if lane.capture is not None:
+        lane.capture.held.append(work)

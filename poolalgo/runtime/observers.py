@@ -1,0 +1,42 @@
+"""Hooks for diagnostics. Hot paths test `if active:` and pay nothing more while nobody listens."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+
+class Observer:
+    """Told of events on the thread that causes them. `pool` identifies the pool's cache."""
+
+    def allocated(self, pool: Any, address: int, size: int, stream: str, tag: str, hit: bool) -> None:
+        """A block went into use. The allocator's lock is held."""
+
+    def freed(self, pool: Any, address: int) -> None:
+        """A block went out of use. The allocator's lock is held."""
+
+    def grew(self, pool: Any, size: int) -> None:
+        """The pool took `size` more bytes from the driver."""
+
+    def waited(self, what: str, seconds: float) -> None:
+        """The host waited in the named poolalgo call."""
+
+    def entered(self, name: str) -> None:
+        """An algorithm call or a tag began."""
+
+    def left(self) -> None:
+        """The innermost one ended."""
+
+
+active: list[Observer] = []
+
+
+@contextlib.contextmanager
+def waiting(what: str) -> Iterator[None]:
+    """Report the block as a wait on the host."""
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        for observer in active:
+            observer.waited(what, time.perf_counter() - start)
