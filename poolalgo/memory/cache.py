@@ -1,0 +1,310 @@
+"""The per-stream cache of blocks. A hit calls no CUDA function.
+
+A block on a lane's shelf may be given to that lane at once, because stream order puts the new use after the old.
+Everything else here is about blocks that a second lane or a graph has used.
+"""
+
+import collections
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from poolalgo.errors import OutOfMemory, StateError
+from poolalgo.memory.sizes import aligned, size_class
+from poolalgo.memory.stats import Stats, out_of_memory_message
+from poolalgo.memory.supply import Supply
+from poolalgo.memory.tags import DIRECT, current_tag
+from poolalgo.runtime import observers
+from poolalgo.runtime.backend import Backend, Capture, Lane, Mark
+
+MOST_SHELVES = 64
+MOST_CACHED_BLOCKS = 8192
+MOST_PENDING = 16
+LEAST_CACHE_BOUND = 32 << 20
+POISON = 0xA5
+SCRATCH = None  # The value in `Cache.freed` of a block that no graph can refer to unless the graph allocated it.
+
+
+class Block:
+    __slots__ = ("address", "bin", "dropped", "graphs", "lane", "size", "tag", "users")
+
+    def __init__(self, address: int, size: int, bin: int, lane: Lane) -> None:
+        self.address = address
+        self.size = size
+        self.bin = bin  # Its size class; negated for a block of zeros; 0 if it is not to be cached.
+        self.lane = lane
+        self.tag = ""
+        self.users: set[Lane] | None = None  # Other lanes that have used it.
+        self.graphs = 0  # How many graphs hold it,
+        self.dropped = False  # and whether only they do.
+
+
+class Freed(dict[int, int | None]):
+    """Addresses whose owners are gone. Finalizers may run anywhere, so all that they do is add to this.
+
+    Each array refers to it, and it to the supply, so an array stays valid after its pool has closed.
+    """
+
+    supply: Supply
+
+
+Shelf = collections.defaultdict[int, list[Block]]
+
+
+class Cache:
+    def __init__(self, backend: Backend, supply: Supply, limit: int | None, debug: bool) -> None:
+        self.backend = backend
+        self.limit = limit
+        self.debug = debug
+        self.live: dict[int, Block] = {}
+        self.freed = Freed()
+        self.freed.supply = supply
+        self.free = self.freed.__setitem__
+        # Finalizers add clean-ups here; each is tried now and then, until it returns True.
+        self.cleanups: collections.deque[Callable[[], bool]] = collections.deque()
+        self.closed = False
+        self.lock = threading.RLock()
+        self._shelves: dict[Lane, Shelf] = {}
+        self._pending: collections.deque[tuple[Block, list[Mark]]] = collections.deque()  # Other lanes may use these.
+        self._captures: dict[Capture, list[Block]] = {}
+        self._held = self._blocks = 0  # Bytes and blocks taken from the supply.
+        self._in_use = self._peak = self._peak_with_direct = 0
+        self._allocations = self._misses = 0
+
+    def allocate(self, request: int, lane: Lane, zeros: bool = False) -> int:
+        """`zeros` asks for a block of zeros, which the caller must leave all zeros again."""
+        size = size_class(request)
+        with self.lock:
+            if self.freed:
+                self.collect()
+            shelf = self._shelves.get(lane)
+            blocks = shelf and shelf.get(-size if zeros else size)
+            misses = self._misses
+            block = blocks.pop() if blocks else self._miss(request, -size if zeros else size, lane)
+            block.tag = current_tag.get()
+            self.live[block.address] = block
+            self._allocations += 1
+            self._in_use += block.size
+            if self._in_use > self._peak:
+                self._peak = self._in_use
+            if observers.active:
+                for observer in observers.active:
+                    observer.allocated(self, block.address, block.size, lane.name, block.tag, misses == self._misses)
+        return block.address
+
+    def collect(self) -> None:
+        """Take in what has been freed. The caller holds the lock."""
+        freed = self.freed
+        while freed:
+            address, origin = freed.popitem()
+            block = self.live.get(address)
+            if block is None:
+                continue
+            if self._captures and origin is not SCRATCH and block.lane.capture is None:
+                for held in self._captures.values():  # A kernel that is being recorded may use it.
+                    held.append(block)
+                    block.graphs += 1
+            if block.graphs:
+                block.dropped = True
+                continue
+            del self.live[address]
+            self._in_use -= block.size
+            if block.users is None and block.bin and (shelf := self._shelves.get(block.lane)) is not None:
+                shelf[block.bin].append(block)
+            else:
+                self._put_away(block)
+            if observers.active:
+                for observer in observers.active:
+                    observer.freed(self, address)
+
+    def _put_away(self, block: Block) -> None:
+        if block.users is not None:
+            self._pending.append((block, [self.backend.mark(lane) for lane in block.users]))
+            block.users = None
+            if len(self._pending) > MOST_PENDING:
+                self._settle(*self._pending.popleft())
+        elif block.lane.capture is not None or (block.bin and block.lane in self._shelves):
+            self._shelves[block.lane][block.bin].append(block)
+        else:
+            self._hand_back(block)
+
+    def _settle(self, block: Block, marks: Iterable[Mark]) -> None:
+        for mark in marks:
+            self.backend.wait_on_device(block.lane, mark)
+        self._put_away(block)
+
+    def _hand_back(self, block: Block) -> None:
+        self._held -= block.size
+        self._blocks -= 1
+        self.freed.supply.deallocate(block.address, block.size, block.lane)
+
+    def _miss(self, request: int, bin: int, lane: Lane) -> Block:
+        if self.closed:
+            raise StateError("this pool is closed: call configure for a new one")
+        if lane.capture is not None:  # RMM records events, and that would break the capture.
+            block = self._miss(request, bin, lane.capture.home)
+            block.lane = lane
+            return block
+        self.backend.refuse_foreign_capture(lane)
+        self._refresh()
+        shelf = self._shelves[lane] = self._shelves.pop(lane, Shelf(list))  # The newest is last.
+        if shelf.get(bin):
+            return shelf[bin].pop()
+        self._keep_bounds(lane)
+        block = self._from_supply(request, 0 if self.debug else bin, lane)
+        self._misses += 1
+        self._held += block.size
+        self._blocks += 1
+        if bin < 0 or self.debug:
+            self.backend.set_bytes(block.address, 0 if bin < 0 else POISON, block.size, lane)
+        return block
+
+    def _from_supply(self, request: int, bin: int, lane: Lane) -> Block:
+        supply = self.freed.supply
+        before = supply.usage().reserved if observers.active else None
+        size = abs(bin) or request
+        while True:
+            try:
+                address = supply.allocate(size, lane)
+                break
+            except (MemoryError, OverflowError):
+                if self.empty():
+                    continue
+                if size <= aligned(request):
+                    raise OutOfMemory(out_of_memory_message(request, self.stats())) from None
+                size, bin = aligned(request), 0  # It may yet fit without the rounding.
+        if before is not None and (growth := (supply.usage().reserved or 0) - before) > 0:
+            for observer in observers.active:
+                observer.grew(self, growth)
+        return Block(address, size, bin, lane)
+
+    def _refresh(self) -> None:
+        """Take in whatever has become free without anybody saying so."""
+        self.backend.release_kept()
+        for _ in range(len(self.cleanups)):
+            if self.cleanups and not (cleanup := self.cleanups.popleft())():
+                self.cleanups.append(cleanup)
+        self.collect()
+        for entry in [entry for entry in self._pending if all(mark.done() for mark in entry[1])]:
+            self._pending.remove(entry)
+            self._put_away(entry[0])
+
+    def _keep_bounds(self, lane: Lane) -> None:
+        """The cache grows only on a miss, so this is the one place that has to bound it."""
+        for other in [lane, *self._shelves]:
+            cached_blocks = self._blocks - len(self.live)
+            if self._held - self._in_use <= max(LEAST_CACHE_BOUND, self._peak) and cached_blocks <= MOST_CACHED_BLOCKS:
+                break
+            self._clear(other)
+        if len(self._shelves) > MOST_SHELVES:
+            oldest = next(other for other in self._shelves if other.capture is None)
+            self._clear(oldest)
+            del self._shelves[oldest]
+
+    def _clear(self, lane: Lane) -> None:
+        if lane.capture is None:
+            shelf = self._shelves[lane]
+            while shelf:
+                for block in shelf.popitem()[1]:
+                    self._hand_back(block)
+
+    def empty(self) -> bool:
+        """Hand every idle block back to the supply, with no wait on the host. Returns whether there were any."""
+        with self.lock:
+            before = self._held
+            self._refresh()
+            while self._pending:
+                self._settle(*self._pending.popleft())
+            for lane in self._shelves:
+                self._clear(lane)
+            return self._held < before
+
+    def claim(self, items: Sequence[Any], lane: Lane) -> Sequence[Any]:
+        """Note that `lane` uses the items that are arrays of this pool, and return the others."""
+        backend, others = self.backend, []
+        for item in items:
+            block = self.live.get(backend.base_address_of(item)) if isinstance(item, backend.array_type) else None
+            if block is None:
+                others.append(item)
+            elif block.lane is not lane and (block.users is None or lane not in block.users):
+                with self.lock:
+                    block.users = {lane, *(block.users or ())}
+        return others
+
+    def spoil(self, address: int) -> None:
+        """A block of zeros may no longer be one."""
+        self.live[address].bin = 0
+
+    def is_capturing(self) -> bool:
+        return bool(self._captures)
+
+    def begin_capture(self, capture: Capture) -> None:
+        with self.lock:
+            self._refresh()
+            self._captures[capture] = []
+            self._shelves[capture.lane] = Shelf(list)
+
+    def end_capture(self, capture: Capture) -> list[Block]:
+        """Every block that was allocated or freed during the capture; each stays in use until `release`."""
+        with self.lock:
+            self.collect()
+            held = self._captures.pop(capture)
+            for blocks in self._shelves.pop(capture.lane).values():
+                for block in blocks:
+                    block.dropped = True
+                    self.live[block.address] = block
+                    self._in_use += block.size
+                    for observer in observers.active:
+                        observer.allocated(self, block.address, block.size, capture.home.name, block.tag, True)
+            self._peak = max(self._peak, self._in_use)
+            for block in self.live.values():
+                if block.lane is capture.lane:
+                    block.lane = capture.home
+                    block.graphs += 1
+                    held.append(block)
+            return held
+
+    def release(self, blocks: Iterable[Block]) -> None:
+        """A graph that has finished running lets go of its blocks."""
+        with self.lock:
+            for block in blocks:
+                block.graphs -= 1
+                if block.dropped and not block.graphs:
+                    block.dropped = False
+                    self.free(block.address, SCRATCH)
+
+    def stats(self) -> Stats:
+        with self.lock:
+            self._refresh()
+            usage = self.freed.supply.usage()
+            by_stream: collections.Counter[str] = collections.Counter()
+            by_tag = collections.Counter({DIRECT: usage.direct} if usage.direct else {})
+            for block in self.live.values():
+                by_stream[block.lane.name] += block.size
+                by_tag[block.tag] += block.size
+            in_use = self._in_use + usage.direct
+            self._peak_with_direct = max(self._peak_with_direct, in_use, self._peak, usage.direct_peak)
+            return Stats(
+                device=self.backend.device,
+                in_use=in_use,
+                peak=self._peak_with_direct,
+                cached=self._held - self._in_use,
+                reserved=usage.reserved,
+                limit=self.limit,
+                allocations=self._allocations + usage.direct_allocations,
+                cache_hits=self._allocations - self._misses,
+                driver_allocations=usage.driver_allocations,
+                by_stream=dict(by_stream.most_common()),
+                by_tag=dict(by_tag.most_common()),
+            )
+
+    def close(self) -> None:
+        """Called when the device is idle. From here on only the arrays that remain keep the memory."""
+        with self.lock:
+            self.empty()
+            self.closed = True
+            self.freed.supply.close([(block.address, block.size) for block in self.live.values()])
+            self._shelves.clear()
+            self.live = {}
+            self.freed = Freed()
+            self.free = self.freed.__setitem__

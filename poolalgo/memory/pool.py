@@ -1,0 +1,214 @@
+"""Opening, finding and closing pools."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import math
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, Self
+
+from poolalgo.errors import ArgumentTypeError, OutOfMemory, StateError
+from poolalgo.memory import sharing
+from poolalgo.memory.cache import Cache
+from poolalgo.memory.settings import Settings, check_settings
+from poolalgo.memory.sizes import format_size
+from poolalgo.memory.staging import Staging
+from poolalgo.memory.stats import Stats
+from poolalgo.memory.supply import HostSupply, Supply
+from poolalgo.runtime import devices, observers
+from poolalgo.runtime.backend import Array, Backend, Lane, Shape, refuse_in_capture
+from poolalgo.runtime.dtypes import DType
+
+_lock = threading.RLock()
+
+
+class PoolCore:
+    """An open pool, as the rest of poolalgo sees it."""
+
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self.backend = backend
+        self.settings = settings
+        self.plans: collections.OrderedDict[Any, Any] = collections.OrderedDict()
+        self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.shared = frozenset() if backend.device == "cpu" else settings.share
+        sharing.check_in_time(self.shared)
+        backend.activate()
+        self.staging = Staging(backend, settings.staging)
+        self.cache = Cache(backend, self._make_supply(), settings.limit, settings.debug)
+        self.resource = self.cache.freed.supply.resource
+        self.cupy_allocator = None if backend.device == "cpu" else sharing.cupy_allocator(self.cache)
+        if "cupy" in self.shared:
+            sharing.share_with_cupy(backend.device, self.cupy_allocator)
+        sharing.share_permanently(self.shared)
+        backend.claim = self.cache.claim
+        self.public = Pool.__new__(Pool)
+        self.public._core = self
+
+    def _make_supply(self) -> Supply:
+        device = self.backend.device
+        try:
+            if isinstance(device, str):
+                return HostSupply(self.settings, self.backend.total_memory)
+            from poolalgo.memory.rmm_supply import RmmSupply
+
+            return RmmSupply(self.settings, device, functools.partial(_make_room, device))
+        except MemoryError:
+            raise OutOfMemory(
+                f"cannot reserve {format_size(self.settings.size)} on device {device}, which has "
+                f"{format_size(self.backend.total_memory)} in all: configure a smaller size, or free that memory"
+            ) from None
+
+    def empty(self, shape: Shape, dtype: DType, lane: Lane) -> Array:
+        cache = self.cache
+        size = math.prod(shape) * dtype.itemsize
+        return self.backend.own(shape, dtype, size, lambda size, device: cache.allocate(size, lane), cache.free)
+
+    def serving_cupy(self) -> contextlib.AbstractContextManager[Any]:
+        """Inside the block, this thread's CuPy arrays come from the pool whether it is shared or not."""
+        if self.cupy_allocator is None:
+            return contextlib.nullcontext()
+        return self.backend.xp.cuda.using_allocator(self.cupy_allocator)
+
+    def stats(self) -> Stats:
+        stats = self.cache.stats()
+        if stats.driver_allocations is None:
+            return stats
+        return dataclasses.replace(stats, driver_allocations=stats.driver_allocations + self.staging.extra_slabs)
+
+    def close(self) -> None:
+        backend = self.backend
+        if permanent := sorted(self.shared & sharing.PERMANENT):
+            raise StateError(f"this pool is shared with {' and '.join(permanent)} for good, so it cannot be closed")
+        refuse_in_capture("close")
+        if self.cache.is_capturing():
+            raise StateError("another thread is capturing with this pool: close it after that capture")
+        del devices.with_pool[backend.device]
+        if "cupy" in self.shared:
+            sharing.share_with_cupy(backend.device, None)
+        backend.claim = lambda items, lane: items
+        with observers.waiting("close"):
+            backend.synchronize()
+        for graph in list(self.graphs):
+            graph._abandon()
+        self.staging.close()
+        self.final_stats = self.stats()
+        self.cache.close()
+        self.plans.clear()
+        self.resource = self.cupy_allocator = None
+        backend.synchronize()  # Frees the staging memory.
+        backend.faults.raise_pending()
+
+
+def _make_room(device: int, size: int) -> bool:
+    """RMM calls this when another library's request fails, and tries again if it returns True."""
+    core = devices.with_pool.get(device)
+    return core is not None and core.cache.empty()
+
+
+class Pool:
+    """One device's memory pool. Made by `configure`."""
+
+    _core: PoolCore
+
+    def __init__(self) -> None:
+        raise ArgumentTypeError("make a Pool with configure()")
+
+    @property
+    def device(self) -> int | str:
+        """The GPU's ordinal, or "cpu"."""
+        return self._core.backend.device
+
+    @property
+    def xp(self) -> Any:
+        """The array module: CuPy, or NumPy on the host."""
+        return self._core.backend.xp
+
+    @property
+    def resource(self) -> Any:
+        """The RMM resource that other libraries can allocate from; None on the host."""
+        return self._open().resource
+
+    def stats(self) -> Stats:
+        """The pool's figures now, or as they were when it closed. Never waits."""
+        return self._core.final_stats if self._core.cache.closed else self._core.stats()
+
+    def trim(self) -> None:
+        """Hand the cached blocks back, so that any stream or library can have them. Never waits."""
+        cache = self._open().cache
+        cache.empty()
+        cache.freed.supply.trim()
+
+    def check(self) -> None:
+        """Raise a fault that has already happened. Never waits."""
+        self._open().backend.faults.raise_pending()
+
+    def close(self) -> None:
+        """Wait for the device, and give RMM and CuPy their allocators back. Arrays that remain stay valid."""
+        with _lock:
+            if devices.with_pool.get(self.device) is self._core:
+                self._core.close()
+
+    def _open(self) -> PoolCore:
+        if devices.with_pool.get(self.device) is not self._core:
+            raise StateError("this pool is closed: call configure for a new one")
+        return self._core
+
+    def __enter__(self) -> Self:
+        self._open()
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        with contextlib.suppress(StateError) if error else contextlib.nullcontext():
+            self.close()
+
+    def __repr__(self) -> str:
+        limit = self._core.settings.limit
+        state = "closed" if self._core.cache.closed else "growing" if limit is None else f"up to {format_size(limit)}"
+        return f"<Pool {self._core.settings.kind!r} on device {self.device}, {state}>"
+
+
+def configure(
+    size: int | str | None = None,
+    *,
+    max_size: int | str | None = None,
+    kind: str = "pool",
+    bins: Sequence[int | str] | None = None,
+    upstream: Any = None,
+    staging: int | str = "64MiB",
+    device: int | str | None = None,
+    share: Sequence[str] = ("cupy",),
+) -> Pool:
+    """Open a device's pool, and make that device current on this thread.
+
+    With a `size` and no `max_size` the pool is fixed; with neither it starts empty and grows. `kind` is "pool",
+    "binned" (RMM's `bins` over its pool) or "async" (the driver's pool). `upstream` is an RMM resource to draw from,
+    or a device buffer to use as the one slab. `staging` is pinned memory for transfers. `share` names the libraries
+    that allocate from the pool too: any of "cupy", "torch" and "numba".
+    """
+    refuse_in_capture("configure")
+    backend = devices.backend_for(device)
+    settings = check_settings(backend, size, max_size, kind, bins, upstream, staging, share)
+    with _lock:
+        if backend.device in devices.with_pool:
+            raise StateError(
+                f"device {backend.device} has an open pool already (the first call of anything opens a default one): "
+                "call configure first, or current_pool().close() before it"
+            )
+        core = devices.with_pool[backend.device] = PoolCore(backend, settings)
+    return core.public
+
+
+def current_core() -> PoolCore:
+    core: PoolCore | None = devices.current_pool()
+    if core is not None:
+        return core
+    with _lock:
+        return devices.current_pool() or configure(device=devices.current_backend().device)._core
+
+
+def current_pool() -> Pool:
+    """The pool that calls go to; opens a growing one if the current device has none."""
+    return current_core().public

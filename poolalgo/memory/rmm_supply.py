@@ -1,0 +1,121 @@
+"""The stack of RMM resources behind a GPU's pool."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import rmm
+from cuda.bindings import driver as cu
+from rmm.pylibrmm.stream import Stream
+
+from poolalgo.errors import ArgumentTypeError
+from poolalgo.memory.settings import Settings
+from poolalgo.memory.supply import Usage
+from poolalgo.runtime.backend import Lane
+from poolalgo.runtime.gpu.driver import check
+
+_ATTRIBUTE = cu.CUmemPool_attribute
+
+
+class RmmSupply:
+    """Our cache draws from `_inner`. Other libraries draw from `resource`, which counts what they take, and empties
+    our cache before it lets them fail."""
+
+    def __init__(self, settings: Settings, device: int, make_room: Callable[[int], bool]) -> None:
+        self._device = device
+        self._size = settings.size
+        self._from_driver = settings.slab is None
+        self._driver_pool = None
+        self._outliving: list[tuple[int, int]] = []
+        self._counted = rmm.mr.StatisticsResourceAdaptor(_upstream(settings))
+        self._own_allocations = settings.debug and settings.slab is None
+        self._previous_level = rmm.get_logging_level()
+        rmm.set_logging_level(rmm.level_enum.critical)  # RMM logs each failure, even one that we recover from.
+        try:
+            self._inner = self._stack(settings)
+        except BaseException:
+            rmm.set_logging_level(self._previous_level)
+            raise
+        self.resource = rmm.mr.StatisticsResourceAdaptor(rmm.mr.FailureCallbackResourceAdaptor(self._inner, make_room))
+        self._previous = rmm.mr.get_per_device_resource(device)
+        rmm.mr.set_per_device_resource(device, self.resource)
+
+    def _stack(self, settings: Settings) -> Any:
+        if self._own_allocations:
+            return _limited(self._counted, settings.limit)
+        if settings.kind == "async":
+            view = rmm.mr.CudaAsyncViewMemoryResource(self._make_driver_pool())
+            if settings.size:
+                view.deallocate(view.allocate(settings.size), settings.size)
+                check(cu.cuStreamSynchronize(cu.CU_STREAM_LEGACY))  # From here on any stream may use it.
+            return _limited(view, settings.limit)
+        pool = rmm.mr.PoolMemoryResource(self._counted, settings.size, settings.limit)
+        if settings.kind == "pool":
+            return pool
+        binned = rmm.mr.BinningMemoryResource(pool)
+        for size in settings.bins:
+            binned.add_bin(size)
+        return binned
+
+    def _make_driver_pool(self) -> Any:
+        """RMM's own async resource gives no handle, and we need one for the stats."""
+        properties = cu.CUmemPoolProps()
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self._device
+        self._driver_pool = pool = check(cu.cuMemPoolCreate(properties))
+        check(cu.cuMemPoolSetAttribute(pool, _ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cu.cuuint64_t(2**64 - 1)))
+        return pool
+
+    def allocate(self, size: int, lane: Lane) -> int:
+        return self._inner.allocate(size, Stream(lane))
+
+    def deallocate(self, address: int, size: int, lane: Lane) -> None:
+        self._inner.deallocate(address, size, Stream(lane))
+
+    def usage(self) -> Usage:
+        direct = self.resource.allocation_counts
+        others = direct.current_bytes, direct.peak_bytes, direct.total_count
+        if self._driver_pool is not None:
+            attribute = _ATTRIBUTE.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
+            return Usage(int(check(cu.cuMemPoolGetAttribute(self._driver_pool, attribute))), None, *others)
+        counts = self._counted.allocation_counts
+        return Usage(counts.current_bytes, counts.total_count if self._from_driver else 0, *others)
+
+    def trim(self) -> None:
+        if self._driver_pool is not None:
+            check(cu.cuMemPoolTrimTo(self._driver_pool, self._size))
+
+    def close(self, outliving: list[tuple[int, int]]) -> None:
+        rmm.mr.set_per_device_resource(self._device, self._previous)
+        rmm.set_logging_level(self._previous_level)
+        if self._driver_pool is not None or self._own_allocations:  # RMM's pool frees its slabs by itself.
+            weakref.finalize(self, _release, self._inner, outliving, self._driver_pool).atexit = False
+
+
+def _release(resource: Any, blocks: list[tuple[int, int]], driver_pool: Any) -> None:
+    if blocks:
+        cu.cuCtxSynchronize()
+    for address, size in blocks:
+        resource.deallocate(address, size)
+    if driver_pool is not None:
+        cu.cuMemPoolDestroy(driver_pool)  # The driver puts this off until other libraries' blocks are freed too.
+
+
+def _limited(resource: Any, limit: int | None) -> Any:
+    return resource if limit is None else rmm.mr.LimitingResourceAdaptor(resource, limit)
+
+
+def _upstream(settings: Settings) -> Any:
+    if settings.slab is not None:
+        # The pool is as large as the slab and never grows, so it asks once. The closure keeps the buffer alive.
+        return rmm.mr.CallbackMemoryResource(lambda size, stream: settings.slab_address, _leave_to_owner)
+    if settings.resource is None:
+        return rmm.mr.CudaMemoryResource()
+    if not isinstance(settings.resource, rmm.mr.DeviceMemoryResource):
+        raise ArgumentTypeError(f"upstream is a {type(settings.resource).__name__}, not an RMM memory resource")
+    return settings.resource
+
+
+def _leave_to_owner(address: int, size: int, stream: Any) -> None:
+    """The slab is the user's to free."""
