@@ -1,0 +1,65 @@
+"""GPU sort, select, scan and reduce from one memory pool, with no hidden allocation and no host wait.
+
+The names here are the public API; the subpackages, `distributed` aside, are private.
+"""
+
+from poolalgo.algorithms.transform import transform
+from poolalgo.arrays.copying import copy
+from poolalgo.arrays.creation import arange, asarray, empty, from_pointer, full, pointer, zeros
+from poolalgo.arrays.transfers import Future, fetch, to_host
+from poolalgo.arrays.vector import Vector
+from poolalgo.calls.prepare import prepare
+from poolalgo.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    CapacityError,
+    CompileError,
+    CudaError,
+    DeviceFault,
+    OutOfMemory,
+    PoolalgoError,
+    StateError,
+    Timeout,
+)
+from poolalgo.graphs.graph import Graph, capture
+from poolalgo.memory.pool import Pool, configure, current_pool
+from poolalgo.memory.stats import Stats
+from poolalgo.memory.tags import tag
+from poolalgo.runtime.streams import Event, Stream, current_stream
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "CapacityError",
+    "CompileError",
+    "CudaError",
+    "DeviceFault",
+    "Event",
+    "Future",
+    "Graph",
+    "OutOfMemory",
+    "Pool",
+    "PoolalgoError",
+    "StateError",
+    "Stats",
+    "Stream",
+    "Timeout",
+    "Vector",
+    "arange",
+    "asarray",
+    "capture",
+    "configure",
+    "copy",
+    "current_pool",
+    "current_stream",
+    "empty",
+    "fetch",
+    "from_pointer",
+    "full",
+    "pointer",
+    "prepare",
+    "tag",
+    "to_host",
+    "transform",
+    "zeros",
+]

@@ -66,7 +66,8 @@ using conditional = typename choose<Condition, Then, Else>::type;
 
 // The unsigned integer as wide as T.
 template <class T>
-using bits_of = conditional<sizeof(T) == 1, u8, conditional<sizeof(T) == 2, u16, conditional<sizeof(T) == 4, u32, u64>>>;
+using bits_of =
+    conditional<sizeof(T) == 1, u8, conditional<sizeof(T) == 2, u16, conditional<sizeof(T) == 4, u32, u64>>>;
 
 // The leading bytes of `from`, read as a To.
 template <class To, class From>

@@ -10,6 +10,11 @@ inline constexpr u32 all_lanes = 0xffffffffu;
 POOLALGO_DEVICE i64 grid_thread() { return static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x; }
 POOLALGO_DEVICE i64 grid_threads() { return static_cast<i64>(gridDim.x) * blockDim.x; }
 
+template <class To, class From>
+POOLALGO_DEVICE void assign(To& to, const From& from) {
+  to = static_cast<To>(from);
+}
+
 // How many rows there are: `capacity` for plain arrays, otherwise the least of it and the Vectors' counts.
 struct length {
   i64 capacity;

@@ -1,0 +1,32 @@
+"""The one order of keys: NumPy's, with NaN of either sign greatest and -0.0 equal to 0.0."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poolalgo.calls.arguments import Argument
+from poolalgo.runtime.dtypes import DType, is_float, to_word
+
+
+def key_order(dtype: DType, descending: bool = False) -> Argument:
+    """`key_order` in kernels/common.cuh: maps a key's bits to an unsigned integer that sorts as the key does."""
+    bits = 8 * dtype.itemsize
+    flip = (dtype.kind == "i") << bits - 1 ^ ((1 << bits) - 1) * descending
+    infinity = to_word(dtype.type(np.inf)) if is_float(dtype) else 0
+    return Argument(f"key_order<u{bits}, {str(is_float(dtype)).lower()}>", (flip, infinity))
+
+
+def host_images(keys: NDArray[Any], descending: bool = False) -> NDArray[Any]:
+    """What `key_order` gives for each key."""
+    order = key_order(keys.dtype, descending)
+    unsigned = np.dtype(f"u{keys.itemsize}").type
+    flip, infinity = map(unsigned, order.words)
+    images = keys.view(unsigned)
+    if is_float(keys.dtype):
+        sign = unsigned(1 << 8 * keys.itemsize - 1)
+        magnitude = images & ~sign
+        images = np.where(
+            magnitude > infinity, ~unsigned(0), np.where(images & sign, sign - magnitude, sign | magnitude)
+        )
+    return images ^ flip

@@ -1,0 +1,34 @@
+"""Checks of plain arguments."""
+
+import operator
+from typing import Any
+
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.memory.pool import current_core
+from poolalgo.runtime.backend import Array, Shape
+
+MOST_ITEMS = 2**56
+
+
+def whole_number(name: str, value: Any, least: int = 0, most: int = MOST_ITEMS) -> int:
+    """An int that the host knows. A device array is refused, since reading it would be a wait."""
+    if isinstance(value, bool) or hasattr(value, "__dlpack__") or not hasattr(value, "__index__"):
+        raise ArgumentTypeError(f"{name} is a {type(value).__name__}, and must be a Python or NumPy integer")
+    number = operator.index(value)
+    if not least <= number <= most:
+        shown = number if abs(number) < 10**30 else "far out of range"
+        raise ArgumentError(f"{name} is {shown}, and must lie between {least} and {most}")
+    return number
+
+
+def as_shape(shape: Any) -> Shape:
+    return tuple(whole_number("shape", n) for n in (shape if isinstance(shape, tuple | list) else (shape,)))
+
+
+def device_array(name: str, x: Any, stream: Any, written: bool = True) -> Array:
+    """Any library's array on the pool's device, as one of ours and without a copy."""
+    backend = current_core().backend
+    adopted = backend.adopt(name, x, backend.lane_for_work(stream), written)
+    if adopted is None:
+        raise ArgumentTypeError(f"{name} is a {type(x).__name__}, not an array on device {backend.device}: use asarray")
+    return adopted[0]

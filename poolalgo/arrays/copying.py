@@ -1,0 +1,98 @@
+"""`copy`, and the Vector methods that are copies."""
+
+from typing import Any
+
+import numpy as np
+
+from poolalgo.arrays.transfers import upload
+from poolalgo.arrays.vector import Vector
+from poolalgo.calls import moves
+from poolalgo.calls.call import Call, is_scalar
+from poolalgo.calls.operands import Column, Form, Length, Table, check_cast
+from poolalgo.calls.plan import HostVersion, Plan, Truncated
+from poolalgo.errors import ArgumentError
+from poolalgo.runtime.dtypes import DType
+
+
+def copy(x: Any, *, out: Any = None, stream: Any = None) -> Any:
+    """A contiguous copy of an array, a Vector, host data or a tuple of them. It is converted to the dtype of `out`."""
+    return copy_as("copy", x, out, stream)
+
+
+def copy_as(name: str, x: Any, out: Any, stream: Any) -> Any:
+    call = Call(name, stream)
+    call.table("x", _on_device(call, x, out), strided=True)
+    return call.run(_copy, out)
+
+
+def _copy(plan: Plan, x: Table) -> HostVersion:
+    dtypes, rows = plan.dtypes(x.dtypes), x.length
+    is_0d = not x.columns[0].shape
+    result = plan.result(x.form._replace(dtypes=dtypes), rows, over=x, is_0d=is_0d)
+    for source, target in zip(x, result, strict=True):
+        if source.dtype == target.dtype:
+            moves.move(plan, rows, source, target)
+        else:
+            moves.convert(plan, rows, _contiguous(plan, rows, source), target)
+    return lambda note, x: [tuple(column.astype(dtype) for column, dtype in zip(x, dtypes, strict=True))]
+
+
+def extend(vector: Vector, x: Any, stream: Any) -> None:
+    call = Call("Vector.extend", stream)
+    call.table("the Vector", vector)
+    call.table("x", _on_device(call, x, vector), strided=True)
+    call.run(_extend, vector)
+
+
+def _extend(plan: Plan, old: Table, x: Table) -> HostVersion:
+    if x.require_rows().form.row_shapes != old.form.row_shapes:
+        raise ArgumentError(f"x has {_describe(x.form)}, and the Vector has {_describe(old.form)}")
+    rows = x.length
+    sink, (result,) = plan.found(old.length.capacity, old.form, over=[old])
+    moves.move_table(plan, old.length, old, result)
+    for source, target in zip(x, result, strict=True):
+        if source.dtype != target.dtype:
+            check_cast("x", source.dtype, target.dtype)
+            converted = plan.scratch(target.dtype, source.shape)
+            moves.convert(plan, rows, _contiguous(plan, rows, source), converted)
+            source = converted
+        moves.move(plan, rows, source, target, after=old.length)
+    plan.launch("move.cuh", "commit_sum", old.length, rows, sink, grid=1, threads=1)
+
+    def on_host(note: Any, old: Any, x: Any) -> Any:
+        room = result.length.capacity - len(old[0])
+        columns = tuple(np.concatenate([a, b[:room].astype(a.dtype)]) for a, b in zip(old, x, strict=True))
+        return [Truncated.of(columns, len(old[0]) + len(x[0]))]
+
+    return on_host
+
+
+def _describe(form: Form) -> str:
+    return f"{len(form.dtypes)} columns with rows of shape {', '.join(map(str, form.row_shapes))}"
+
+
+def _contiguous(plan: Plan, rows: Length, column: Column) -> Column:
+    if column.strides is None:
+        return column
+    moves.move(plan, rows, column, packed := plan.scratch(column.dtype, column.shape))
+    return packed
+
+
+def _on_device(call: Call, x: Any, target: Any) -> Any:
+    """`x` with its host data uploaded; Python numbers take the dtypes of `target`."""
+    is_vector = isinstance(target, Vector)
+    wanted = getattr(target, "dtype", None) if is_vector or isinstance(target, call.backend.array_type) else None
+
+    def column(item: Any, dtype: DType | None) -> Any:
+        if isinstance(item, Vector) or call.backend.adopt(f"{call.name}: x", item, call.lane) is not None:
+            return item
+        item = [item] if is_vector and is_scalar(item) else item
+        return upload(call.core, item, None if hasattr(item, "dtype") else dtype, call.lane, exactly=True)
+
+    if isinstance(wanted, tuple):
+        if isinstance(x, tuple) and len(x) == len(wanted):
+            return tuple(map(column, x, wanted))
+        wanted = None
+    if isinstance(x, tuple) and not all(map(is_scalar, x)):
+        return tuple(column(item, None) for item in x)
+    return column(x, wanted)

@@ -1,0 +1,123 @@
+"""Making arrays in the pool, and wrapping memory that is already on the device."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from poolalgo.arrays.checks import as_shape, device_array, whole_number
+from poolalgo.arrays.transfers import upload
+from poolalgo.arrays.vector import Vector
+from poolalgo.calls.call import Call, is_scalar
+from poolalgo.calls.operands import Form, Length, Scalar
+from poolalgo.calls.plan import HostVersion, Plan
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.memory.pool import current_core
+from poolalgo.runtime.backend import Array, Shape
+from poolalgo.runtime.dtypes import DType, as_dtype, is_float, is_number
+
+_THREADS = 256
+
+
+def empty(shape: Any, dtype: Any = np.float64, *, stream: Any = None) -> Array:
+    """An array with any contents."""
+    core = current_core()
+    return core.empty(as_shape(shape), as_dtype(dtype), core.backend.lane_for_work(stream))
+
+
+def zeros(shape: Any, dtype: Any = np.float64, *, stream: Any = None) -> Array:
+    """An array of zeros."""
+    array, backend = empty(shape, dtype, stream=stream), current_core().backend
+    backend.set_bytes(backend.address_of(array), 0, array.nbytes, backend.lane_for_work(stream))
+    return array
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, stream: Any = None) -> Array:
+    """An array of one number, which may be a 0-d array."""
+    if fill_value is None:
+        raise ArgumentTypeError("full: fill_value is None; give a number or a 0-d array")
+    call = Call("full", stream)
+    call.scalar("fill_value", fill_value)
+    if dtype is None:
+        dtype = np.result_type(fill_value) if is_scalar(fill_value) else call.arrays[0].dtype
+    return call.run(_full, None, as_shape(shape), as_dtype(dtype))
+
+
+def _full(plan: Plan, value: Scalar, shape: Shape, dtype: DType) -> HostVersion:
+    rows = Length(shape[0] if shape else 1)
+    result = plan.result(Form.of(dtype, row_shape=shape[1:]), rows, is_0d=not shape).flat
+    grid = plan.grid(result.length.capacity, _THREADS * 4, 32)
+    plan.launch("move.cuh", "fill", result.length, *result, value.cast(dtype), grid=grid, threads=_THREADS)
+    return lambda note, value: [(np.full(shape, value),)]
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, stream: Any = None) -> Array:
+    """Evenly spaced numbers, as `numpy.arange` gives them."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not all(is_scalar(x) and math.isfinite(x) for x in (start, stop, step)) or step == 0:
+        raise ArgumentError(f"arange takes finite numbers and a step other than 0, not {start!r}, {stop!r}, {step!r}")
+    start, stop, step = (x.item() if isinstance(x, np.generic) else x for x in (start, stop, step))
+    whole = all(isinstance(x, int) for x in (start, stop, step))
+    dtype = as_dtype((np.int64 if whole else np.float64) if dtype is None else dtype)
+    if not is_number(dtype) or dtype.kind == "b" or not (whole or is_float(dtype)):
+        raise ArgumentTypeError(f"arange cannot count from {start!r} by {step!r} in {dtype}: choose another dtype")
+    n = whole_number(
+        "arange's length", max(0, -((start - stop) // step) if whole else math.ceil((stop - start) / step))
+    )
+    call = Call("arange", stream)
+    if is_float(dtype):
+        wide = np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
+        start, second = wide.type(dtype.type(start)), wide.type(dtype.type(start + step))
+        step = second - start
+    else:
+        wide, start, step = np.dtype(np.uint64), start % 2**64, step % 2**64
+    call.scalar("start", start)
+    call.scalar("step", step)
+    return call.run(_arange, None, n, dtype, wide)
+
+
+def _arange(plan: Plan, start: Scalar, step: Scalar, n: int, dtype: DType, wide: DType) -> HostVersion:
+    result = plan.result(Form.of(dtype), Length(n))
+    grid = plan.grid(n, _THREADS * 4, 32)
+    plan.launch(
+        "move.cuh", "count_up", Length(n), *result, start.cast(wide), step.cast(wide), grid=grid, threads=_THREADS
+    )
+    return lambda note, start, step: [((start + np.arange(n).astype(wide) * step).astype(dtype),)]
+
+
+def asarray(x: Any, dtype: Any = None, *, stream: Any = None) -> Array:
+    """A device array as a CuPy array, without a copy; host data is copied into the pool before this returns."""
+    from poolalgo.arrays.copying import copy
+
+    core = current_core()
+    backend = core.backend
+    lane = backend.lane_for_work(stream)
+    dtype = None if dtype is None else as_dtype(dtype)
+    adopted = None if isinstance(x, Vector) else backend.adopt("asarray: x", x, lane)
+    # On the host back end, only the pool's own arrays count as being on the device.
+    if adopted is None or (backend.device == "cpu" and not backend.base_address_of(adopted[0])):
+        return upload(core, x, dtype, lane)
+    array = adopted[0]
+    if dtype is None or dtype == array.dtype:
+        return array
+    return copy(array, out=core.empty(array.shape, dtype, lane), stream=stream)
+
+
+def from_pointer(ptr: int, length: int, dtype: Any, *, owner: Any = None) -> Array:
+    """An array over `length` items at a device address. It keeps `owner` alive; without one, that is up to you."""
+    backend, dtype = current_core().backend, as_dtype(dtype)
+    ptr, length = whole_number("ptr", ptr, most=2**63 - 1), whole_number("length", length)
+    if length and not ptr:
+        raise ArgumentError(f"ptr is null, and length is {length}")
+    if length:
+        backend.check_address("ptr", ptr)
+    return backend.view(ptr, (length,), dtype, None, owner)
+
+
+def pointer(x: Any) -> int:
+    """The address of the first item of a device array, or of a Vector with one column."""
+    if isinstance(x, Vector):
+        if x._is_tuple:
+            raise ArgumentTypeError("each column of this Vector has its own address: unpack it first")
+        x = x.data
+    return current_core().backend.address_of(device_array("x", x, None, written=False))

@@ -1,0 +1,223 @@
+"""An array whose length lives on the device."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from poolalgo.arrays.checks import device_array, whole_number
+from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
+from poolalgo.memory.pool import current_core
+from poolalgo.runtime.backend import Array, Backend, Shape, refuse_in_capture
+from poolalgo.runtime.dtypes import DType, as_dtype
+
+_INT64 = np.dtype(np.int64)
+
+
+class Rows:
+    """Columns and their one count, shared by a Vector and the column Vectors that it unpacks into."""
+
+    def __init__(self, backend: Backend, columns: Sequence[Array], header: Array, raises: bool, count: Array = None):
+        self.backend = backend
+        self.header = header  # The count, unless the user brought one, and then the number dropped.
+        self.raises = raises
+        self.users_count = count
+        self.set_columns(columns)
+
+    def set_columns(self, columns: Sequence[Array]) -> None:
+        """Also describes them as a Call wants them, since that is asked far more often than they change."""
+        address_of, device, width = self.backend.address_of, self.backend.device, len(columns)
+        self.columns = columns
+        self.arrays = [*columns, self.header]
+        count = address_of(self.header)
+        dropped = count + 8
+        if self.users_count is not None:
+            self.arrays.append(self.users_count)
+            count = address_of(self.users_count)
+        self.addresses, self.leaves = [], []
+        for index, x in enumerate(columns):
+            address = address_of(x)
+            self.addresses.append((address, count, dropped))
+            self.leaves.append((x.dtype, x.shape, x.strides, address & 15, device, (index, width, self.raises)))
+
+    @functools.cached_property
+    def count(self) -> Array:
+        return (self.header[:1] if self.users_count is None else self.users_count).reshape(())
+
+    @functools.cached_property
+    def dropped(self) -> Array:
+        return self.header[1:].reshape(())
+
+
+class Vector:
+    """Room for `capacity` items, of which the first `count` are valid; `count` stays on the device.
+
+    A tuple of dtypes gives columns with one count, and such a Vector unpacks into them. On overflow the first items
+    stay and `dropped` counts the rest; with on_overflow="raise" the next wait also raises CapacityError.
+    """
+
+    __slots__ = ("__weakref__", "_indices", "_is_tuple", "_rows")
+    _rows: Rows
+    _indices: Sequence[int]
+    _is_tuple: bool
+
+    def __init__(self, capacity: int, dtype: Any, *, on_overflow: str = "raise", stream: Any = None) -> None:
+        capacity, raises = whole_number("capacity", capacity), _raises(on_overflow)
+        items = [_item(each) for each in (dtype if isinstance(dtype, tuple) else (dtype,))]
+        if not items:
+            raise ArgumentError("dtype is an empty tuple: a Vector needs at least one column")
+        core = current_core()
+        lane = core.backend.lane_for_work(stream)
+        columns = [core.empty((capacity, *shape), each, lane) for each, shape in items]
+        self._rows = Rows(core.backend, columns, _zero_header(stream), raises)
+        self._indices, self._is_tuple = range(len(columns)), isinstance(dtype, tuple)
+
+    @classmethod
+    def wrap(cls, data: Any, count: Any, *, on_overflow: str = "raise", stream: Any = None) -> Self:
+        """A Vector over your own array, or tuple of arrays, and your own one-item int64 array as its count."""
+        raises, backend = _raises(on_overflow), current_core().backend
+        columns = [device_array("data", x, stream) for x in (data if isinstance(data, tuple) else (data,))]
+        count = device_array("count", count, stream)
+        if count.dtype != _INT64 or count.size != 1 or backend.address_of(count) % 8:
+            raise ArgumentTypeError(
+                f"count has dtype {count.dtype} and shape {count.shape}; it must be one aligned int64"
+            )
+        if len({x.shape[:1] for x in columns}) != 1 or not columns[0].shape:
+            raise ArgumentError(f"data has shapes {[x.shape for x in columns]}; its columns must be equally long")
+        vector = cls.__new__(cls)
+        vector._rows = Rows(backend, columns, _zero_header(stream), raises, count)
+        vector._indices, vector._is_tuple = range(len(columns)), isinstance(data, tuple)
+        return vector
+
+    @property
+    def data(self) -> Any:
+        """The whole array, or a tuple of them. What lies past `count` is unspecified."""
+        return self._shaped([self._rows.columns[index] for index in self._indices])
+
+    @property
+    def count(self) -> Array:
+        """The length, as a 0-d int64 array on the device."""
+        return self._rows.count
+
+    @property
+    def dropped(self) -> Array:
+        """How many items did not fit since the contents were last cleared or replaced; 0-d int64."""
+        return self._rows.dropped
+
+    @property
+    def capacity(self) -> int:
+        return len(self._rows.columns[0])
+
+    @property
+    def dtype(self) -> Any:
+        return self._shaped([self._rows.columns[index].dtype for index in self._indices])
+
+    def clear(self, *, stream: Any = None) -> None:
+        """Set `count` and `dropped` to 0."""
+        rows = self._whole("clear")
+        backend = current_core().backend
+        backend.check_device("the Vector", rows.backend.device)
+        lane = backend.lane_for_work(stream)
+        backend.set_bytes(backend.address_of(rows.header), 0, 16, lane)
+        if rows.users_count is not None:
+            backend.set_bytes(backend.address_of(rows.users_count), 0, 8, lane)
+        backend.keep(rows.arrays, lane)
+
+    def extend(self, x: Any, *, stream: Any = None) -> None:
+        """Append the rows of an array, a Vector, host data, or a tuple of them with one for each column."""
+        from poolalgo.arrays.copying import extend
+
+        self._whole("extend")
+        extend(self, x, stream)
+
+    def assign(self, x: Any, *, stream: Any = None) -> None:
+        """Replace the contents with `x`, which is anything that `extend` takes."""
+        from poolalgo.arrays.copying import copy_as
+
+        copy_as("Vector.assign", x, self, stream)
+
+    def reserve(self, n: int, *, stream: Any = None) -> None:
+        """Grow the capacity to at least `n`. The items move, so earlier views of `data` go stale."""
+        from poolalgo.arrays.copying import copy_as
+
+        rows, core = self._rows, current_core()
+        refuse_in_capture("Vector.reserve")
+        if whole_number("n", n) <= self.capacity:
+            return
+        if rows.users_count is not None:
+            raise StateError("this Vector wraps your own memory and cannot move: wrap a larger array")
+        if any(graph._holds(rows.header) for graph in list(core.graphs)):
+            raise StateError("a graph uses this Vector's memory: close the graph, reserve, and capture again")
+        lane = core.backend.lane_for_work(stream)
+        columns = [core.empty((n, *x.shape[1:]), x.dtype, lane) for x in rows.columns]
+        copy_as("Vector.reserve", tuple(rows.columns), tuple(x[: self.capacity] for x in columns), stream)
+        rows.set_columns(columns)
+
+    def trim(self, *, stream: Any = None) -> Any:
+        """Wait for the count, and return the valid part as a view, or a tuple of views."""
+        from poolalgo.arrays.transfers import read_count
+
+        count = read_count(self, stream, "Vector.trim")
+        return self._shaped([self._rows.columns[index][:count] for index in self._indices])
+
+    def _shaped(self, items: list[Any]) -> Any:
+        return tuple(items) if self._is_tuple else items[0]
+
+    def _whole(self, what: str) -> Rows:
+        if len(self._indices) < len(self._rows.columns):
+            raise ArgumentError(f"this is one column of a Vector, which changes by whole rows: call {what} on that")
+        return self._rows
+
+    def __iter__(self) -> Iterator["Vector"]:
+        if not self._is_tuple:
+            self._refuse()
+        return iter([_vector(self._rows, (index,), False) for index in self._indices])
+
+    def __getitem__(self, column: int) -> "Vector":
+        if not self._is_tuple or not isinstance(column, int):
+            self._refuse()
+        return _vector(self._rows, (self._indices[column],), False)
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        raise ArgumentTypeError(
+            "a Vector's length is on the device, and reading it means a wait: use to_host(v) or v.trim() for that, "
+            "or v.count and v.data to stay on the device"
+        )
+
+    __len__ = __bool__ = __array__ = __dlpack__ = _refuse
+
+    def __repr__(self) -> str:
+        dtypes = ", ".join(str(self._rows.columns[index].dtype) for index in self._indices)
+        return f"<Vector of {f'({dtypes})' if self._is_tuple else dtypes}, capacity {self.capacity}>"
+
+
+def new_vector(backend: Backend, columns: Sequence[Array], header: Array, is_tuple: bool) -> Vector:
+    return _vector(Rows(backend, columns, header, True), range(len(columns)), is_tuple)
+
+
+def _vector(rows: Rows, indices: Sequence[int], is_tuple: bool) -> Vector:
+    vector = Vector.__new__(Vector)
+    vector._rows, vector._indices, vector._is_tuple = rows, indices, is_tuple
+    return vector
+
+
+def _raises(on_overflow: str) -> bool:
+    if on_overflow not in ("raise", "drop"):
+        raise ArgumentError(f"on_overflow={on_overflow!r} is neither 'raise' nor 'drop'")
+    return on_overflow == "raise"
+
+
+def _item(dtype: Any) -> tuple[DType, Shape]:
+    """A subarray dtype, such as np.dtype("(3,)f4"), gives a column of rows."""
+    if isinstance(dtype, np.dtype) and dtype.subdtype:
+        return as_dtype(dtype.subdtype[0]), dtype.subdtype[1]
+    return as_dtype(dtype), ()
+
+
+def _zero_header(stream: Any) -> Array:
+    core = current_core()
+    lane = core.backend.lane_for_work(stream)
+    header = core.empty((2,), _INT64, lane)
+    core.backend.set_bytes(core.backend.address_of(header), 0, 16, lane)
+    return header

@@ -1,0 +1,1 @@
+"""Recording calls once, and repeating them on the device."""

@@ -1,0 +1,163 @@
+"""`capture` and `Graph`."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from poolalgo.arrays.checks import device_array, whole_number
+from poolalgo.arrays.vector import Vector
+from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
+from poolalgo.memory.cache import Block, Cache
+from poolalgo.memory.pool import PoolCore, current_core
+from poolalgo.runtime.backend import Array, Capture, Condition, Lane, Mark, Recording, refuse_in_capture, this_thread
+from poolalgo.runtime.dtypes import is_float, is_number
+
+_STATE_WORDS = 6  # `loop_state` in kernels/loop.cuh
+
+
+class _Holdings:
+    """All that must outlive a graph's last replay. Apart from the Graph, so that it can outlive that too."""
+
+    def __init__(self, cache: Cache, objects: list[Any]) -> None:
+        self.cache = cache
+        self.objects = objects
+        self.blocks: list[Block] = []
+        self.recording: Recording | None = None
+        self.last_use: Mark | None = None
+
+    def release_if_idle(self) -> bool:
+        if self.last_use is not None and not self.last_use.done():
+            return False
+        if self.recording is not None:
+            self.recording.close()
+        self.cache.release(self.blocks)
+        self.recording, self.blocks, self.objects = None, [], []
+        return True
+
+
+class Graph:
+    """Recorded work. Made by `capture`."""
+
+    _core: PoolCore
+    _holdings: _Holdings
+    _lane: Lane
+    _lock: threading.Lock
+    _result: Any
+    _state: Array
+
+    def __init__(self) -> None:
+        raise ArgumentTypeError("make a Graph with capture()")
+
+    @property
+    def result(self) -> Any:
+        """What the function returned. Each round of a replay rewrites it."""
+        return self._result
+
+    @property
+    def rounds(self) -> Array:
+        """How many rounds the last replay ran, as a 0-d int64 array on the device."""
+        return self._state[:1].reshape(())
+
+    def replay(self, times: int | None = None, *, while_nonzero: Any = None, stream: Any = None) -> None:
+        """Run the work `times` times (default once) as one launch, and return at once.
+
+        `while_nonzero`, a 0-d array or a Vector, is tested on the device before each round, and needs `times` as its
+        cap. A fault ends the loop too.
+        """
+        refuse_in_capture("replay")
+        if times is None and while_nonzero is not None:
+            raise ArgumentError("while_nonzero needs times as its cap, so that a loop cannot hang the GPU")
+        times = 1 if times is None else whole_number("times", times, most=2**62)
+        backend, holdings = self._core.backend, self._holdings
+        with self._lock:
+            if holdings.recording is None:
+                raise StateError("this graph is closed, or its pool is: capture again")
+            current_core().backend.check_device("the graph", backend.device)
+            lane = backend.lane_for_work(stream)
+            flag, condition = self._condition(while_nonzero, stream)
+            if lane is not self._lane:  # Replays share scratch, and the first needs the blocks' own stream.
+                backend.wait_on_device(lane, holdings.last_use)  # type: ignore[arg-type]
+            holdings.recording.launch(lane, times, condition)
+            self._lane, holdings.last_use = lane, backend.mark(lane)
+            if flag is not None:
+                backend.keep([flag], lane)
+
+    def _condition(self, x: Any, stream: Any) -> tuple[Array, Condition]:
+        if x is None:
+            return None, Condition()
+        flag = device_array("while_nonzero", x.count if isinstance(x, Vector) else x, stream, written=False)
+        if flag.size != 1 or not is_number(flag.dtype):
+            raise ArgumentError(
+                f"while_nonzero has shape {flag.shape} and dtype {flag.dtype}: give one number or a Vector"
+            )
+        bits = 8 * flag.itemsize - is_float(flag.dtype)  # -0.0 is zero.
+        return flag, Condition(self._core.backend.address_of(flag), flag.itemsize, (1 << bits) - 1)
+
+    def close(self) -> None:
+        """Wait for the last replay, and let go of the graph's memory. `result` stays valid."""
+        holdings = self._holdings
+        with self._lock:
+            if holdings.recording is not None and holdings.last_use is not None:
+                self._core.backend.wait(holdings.last_use, "close")
+                holdings.release_if_idle()
+                self._core.backend.faults.raise_pending()
+
+    def _holds(self, array: Array) -> bool:
+        return any(item is array for item in self._holdings.objects)
+
+    def _abandon(self) -> None:
+        """The pool is closing, and the device is idle."""
+        self._holdings.release_if_idle()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+
+
+def capture(fn: Callable[..., Any], *args: Any, stream: Any = None) -> Graph:
+    """Record the work that `fn(*args)` queues, without running it.
+
+    Python values are frozen as they are now. Waits, transfers and `replay` inside `fn` are refused.
+    """
+    refuse_in_capture("capture")
+    if not callable(fn):
+        raise ArgumentTypeError(f"capture takes a function, not a {type(fn).__name__}: pass fn itself, not fn()")
+    core = current_core()
+    backend, cache = core.backend, core.cache
+    home = backend.lane_for_work(stream)
+    graph = Graph.__new__(Graph)
+    graph._core, graph._lane, graph._lock = core, home, threading.Lock()
+    graph._state = core.empty((_STATE_WORDS,), np.dtype(np.int64), home)
+    state = backend.address_of(graph._state)
+    backend.set_bytes(state, 0, graph._state.nbytes, home)
+
+    lane = backend.new_lane(home.name)  # Private, so that RMM never sees it and nothing else joins the capture.
+    recording = Capture(lane, home, stop=state + 8)
+    recording.held += [fn, args, graph._state]
+    graph._holdings = holdings = _Holdings(cache, recording.held)
+
+    def body() -> None:
+        with backend.making_current(lane), core.serving_cupy():
+            graph._result = fn(*args)
+
+    lane.capture = this_thread.capture = recording
+    try:
+        cache.begin_capture(recording)
+        holdings.recording = backend.record(lane, body, state)
+    finally:
+        this_thread.capture = None
+        holdings.blocks = cache.end_capture(recording)
+        lane.capture = None
+        if holdings.recording is None:
+            graph._result = None
+            holdings.release_if_idle()
+    backend.order(home, lane)  # The graph's upload is on the private lane.
+    holdings.last_use = backend.mark(home)
+    core.graphs.add(graph)
+    weakref.finalize(graph, cache.cleanups.append, holdings.release_if_idle).atexit = False
+    return graph

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <poolalgo/kernels/common.cuh>
+
+namespace poolalgo::detail {
+
+// Each thread takes Items neighbours, so that aligned columns move in 16-byte words. A thread reads its rows before
+// it writes them, so an output may be any input.
+template <int Items, class Function, class... In, class... Out>
+POOLALGO_DEVICE void transform(length rows, i64 width, const Function& function, columns<In...> in,
+                               columns<Out...> out) {
+  const auto apply = [&](const row<In...>& items) {
+    const auto computed = function(items);
+    row<Out...> converted;
+    for_each_index<sizeof...(Out)>([&]<int C>(constant<C>) { assign(get<C>(converted), get<C>(computed)); });
+    return converted;
+  };
+  const i64 n = rows.get() * width;
+  const i64 packs = in.aligned() && out.aligned() ? n / Items : 0;
+  const auto packed_in = bit_cast<columns<pack<In, Items>...>>(in);
+  const auto packed_out = bit_cast<columns<pack<Out, Items>...>>(out);
+  for (i64 i = grid_thread(); i < packs; i += grid_threads()) {
+    const auto loaded = packed_in.load(i);
+    row<pack<Out, Items>...> stored;
+#pragma unroll
+    for (int u = 0; u < Items; ++u) {
+      row<In...> items;
+      for_each_index<sizeof...(In)>([&]<int C>(constant<C>) { get<C>(items) = get<C>(loaded).items[u]; });
+      const auto results = apply(items);
+      for_each_index<sizeof...(Out)>([&]<int C>(constant<C>) { get<C>(stored).items[u] = get<C>(results); });
+    }
+    packed_out.store(i, stored);
+  }
+  for (i64 i = packs * Items + grid_thread(); i < n; i += grid_threads()) out.store(i, apply(in.load(i)));
+}
+
+}  // namespace poolalgo::detail
