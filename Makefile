@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-gpu lint format benchmark
+
+# The CUDA packages install without a GPU too, and the tests use them to compile every kernel.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[cu13,dev]"
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/poolalgo demo
+
+test: lint
+	$(BIN)/pytest --numprocesses=auto --quiet $(PYTEST_FLAGS)
+
+test-gpu:
+	$(MAKE) test PYTEST_FLAGS=--require-gpu
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $$(find poolalgo/include -name '*.cuh')
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $$(find poolalgo/include -name '*.cuh')
+
+benchmark: .venv/installed
+	$(BIN)/python -m profiling
