@@ -3,6 +3,7 @@
 The names here are the public API; the subpackages, `distributed` aside, are private.
 """
 
+from poolalgo.algorithms.indexing import gather, scatter
 from poolalgo.algorithms.transform import transform
 from poolalgo.arrays.copying import copy
 from poolalgo.arrays.creation import arange, asarray, empty, from_pointer, full, pointer, zeros
@@ -56,8 +57,10 @@ __all__ = [
     "fetch",
     "from_pointer",
     "full",
+    "gather",
     "pointer",
     "prepare",
+    "scatter",
     "tag",
     "to_host",
     "transform",

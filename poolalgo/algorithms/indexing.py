@@ -1,0 +1,258 @@
+"""Reading and writing rows by index."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poolalgo.calls import moves
+from poolalgo.calls.arguments import Argument, Passable, aggregate
+from poolalgo.calls.call import Call, is_scalar
+from poolalgo.calls.operands import WORD_SIZES, Column, Form, Function, Length, Scalar, Table, check_cast
+from poolalgo.calls.plan import HostVersion, Note, Plan
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.runtime.dtypes import DType, is_float, is_number
+from poolalgo.runtime.faults import Fault
+
+THREADS = 256
+ITEMS = 4
+BLOCKS_PER_MULTIPROCESSOR = 64
+COMBINE_BLOCKS_PER_MULTIPROCESSOR = 8
+COMBINE_SLOTS = 1024
+MOST_FUSED_COLUMNS = 4
+
+# Each name's function, its `atomic` in C++, and the kinds of 4- and 8-byte numbers that have that instruction.
+_OPS = {
+    "sum": (np.add, "add", "iuf"),
+    "prod": (np.multiply, "none", ""),
+    "min": (np.minimum, "min", "iu"),
+    "max": (np.maximum, "max", "iu"),
+    "and": (np.bitwise_and, "bit_and", "iu"),
+    "or": (np.bitwise_or, "bit_or", "iu"),
+    "xor": (np.bitwise_xor, "bit_xor", "iu"),
+}
+
+
+def gather(table: Any, indices: Any, *, out: Any = None, stream: Any = None) -> Any:
+    """`table[indices]`. An index that is negative or too large is a fault, and gives a row of zeros."""
+    call = Call("gather", stream)
+    call.table("table", table)
+    call.table("indices", indices)
+    return call.run(_gather, out)
+
+
+def scatter(
+    values: Any, indices: Any, *, out: Any, op: str | Callable[..., Any] | None = None, stream: Any = None
+) -> Any:
+    """`out[indices] = values`, where `values` may be a scalar. Returns `out`.
+
+    Among equal indices any one row wins, unless `op` combines them all with what `out` holds: "sum", "prod", "min",
+    "max", "and", "or", "xor", or an associative and commutative function. A bad index is a fault, and is skipped.
+    """
+    if out is None:
+        raise ArgumentTypeError("scatter: out is None; give the array or Vector to write into")
+    call = Call("scatter", stream)
+    dtypes = call.table("out", out, strided=True)
+    call.table("indices", indices)
+    scalars = values if isinstance(values, tuple) else (values,) * len(dtypes)
+    if scalars and all(is_scalar(value) or getattr(value, "ndim", None) == 0 for value in scalars):
+        for value in scalars:
+            call.scalar("values", value)
+    else:
+        call.table("values", values)
+    if op is None:
+        return call.run(_scatter, out)
+    name = op if isinstance(op, str) else None
+    if name not in _OPS and not callable(op):
+        raise ArgumentError(f"scatter: op={op!r} is unknown; give one of {', '.join(_OPS)}, or a function")
+    if name is None and len(dtypes) > 1:
+        raise ArgumentTypeError("scatter: a function as op combines one column; scatter each column on its own")
+    for dtype in dtypes:
+        if not is_number(dtype) or (is_float(dtype) and name in ("and", "or", "xor")):
+            raise ArgumentTypeError(f"scatter: out has dtype {dtype}, which op={op!r} cannot combine: convert it")
+        call.function("op", _OPS[name][0] if name else op, (_working_dtype(dtype, name),) * 2)
+    return call.run(_combine, out, name)
+
+
+class _Indices:
+    """Checked indices into `limit` rows, and the launches that go through them."""
+
+    def __init__(self, plan: Plan, rows: Length, column: Column, limit: Length) -> None:
+        self._plan = plan
+        per_row = math.prod(column.row_shape)
+        self._most = rows.capacity * per_row
+        sign_bit = (column.dtype.kind == "i") << 8 * column.dtype.itemsize - 1
+        kind = f"index_list<u{8 * column.dtype.itemsize}>"
+        self.argument = aggregate(kind, rows, per_row, column, sign_bit, limit, plan.faults)
+
+    def launch(self, function: str, width: int, *arguments: Passable) -> None:
+        grid = self.grid(width, BLOCKS_PER_MULTIPROCESSOR)
+        self._plan.launch("indexing.cuh", function, self, *arguments, grid=grid, threads=THREADS, tuning=[ITEMS])
+
+    def grid(self, width: int, blocks_per_multiprocessor: int) -> int:
+        return self._plan.grid(self._most * width, THREADS * ITEMS, blocks_per_multiprocessor)
+
+    def move(self, function: str, source: Table, target: Table, *options: Passable) -> None:
+        """Narrow columns go several to a launch, and wide ones each in its own."""
+        pairs = [(a, _with_rows_of(a, b)) for a, b in zip(source, target, strict=True)]
+        narrow = [pair for pair in pairs if pair[0].row_bytes in WORD_SIZES]
+        for start in range(0, len(narrow), MOST_FUSED_COLUMNS):
+            sides = zip(*narrow[start : start + MOST_FUSED_COLUMNS], strict=True)
+            self.launch(function, 1, 1, *options, *(source.with_columns(side).bits for side in sides))
+        for a, b in pairs:
+            if a.row_bytes not in WORD_SIZES:
+                self.launch(
+                    f"{function}_wide", a.row_bytes // math.gcd(a.row_bytes, 16), a.row_bytes, *options, a.raw, b.raw
+                )
+
+
+def _with_rows_of(model: Column, column: Column) -> Column:
+    return Column(column.dtype, (column.capacity, *model.row_shape), column.address)
+
+
+def _valid(note: Note, indices: NDArray[Any], limit: int) -> NDArray[np.bool_]:
+    valid: NDArray[np.bool_] = (indices >= 0) & (indices < limit)
+    if not valid.all():
+        note(Fault.INDEX, indices[~valid][0])
+    return valid
+
+
+def _gather(plan: Plan, table: Table, indices: Table) -> HostVersion:
+    table.require_rows()
+    column = indices.single(ndim=(1, 2), kinds="iu")
+    form = Form(table.dtypes, tuple(column.row_shape + c.row_shape for c in table), table.is_tuple)
+    is_one_launch = table.is_narrow and len(table.columns) <= MOST_FUSED_COLUMNS
+    result = plan.result(form, indices.length, over_any=[indices] if is_one_launch else [])
+    _Indices(plan, indices.length, column, table.length).move("gather", table, result)
+
+    def on_host(note: Note, table: Any, indices: Any) -> Any:
+        valid = _valid(note, indices[0], len(table[0]))
+        taken = tuple(np.zeros(valid.shape + column.shape[1:], column.dtype) for column in table)
+        for column, into in zip(table, taken, strict=True):
+            into[valid] = column[indices[0][valid]]
+        return [taken]
+
+    return on_host
+
+
+def _begin_scatter(plan: Plan, out: Table, indices: Table, values: tuple[Any, ...]) -> tuple[Length, _Indices, Table]:
+    """Check the arguments. Returns the number of indices, those, and a result that starts as what `out` holds."""
+    out.require_rows()
+    column = indices.single(kinds="iu")
+    given = values[0].require_rows().columns if isinstance(values[0], Table) else values
+    if len(given) != len(out.columns):
+        raise ArgumentError(f"values has {len(given)} columns and out has {len(out.columns)}; give as many of each")
+    for source, target in zip(given, out, strict=True):
+        if isinstance(source, Column):
+            check_cast("out", source.dtype, target.dtype)
+            if source.row_shape != target.row_shape:
+                raise ArgumentError(f"values has shape {source.shape} and out {target.shape}; their rows must be alike")
+    rows = plan.rows(indices, *values)
+    result = plan.result(out.form, out.length, over=out)
+    moves.move_table(plan, out.length, out, result)
+    return rows, _Indices(plan, rows, column, out.length), result
+
+
+def _converted(plan: Plan, rows: Length, column: Column, dtype: DType) -> Column:
+    if column.dtype == dtype:
+        return column
+    converted = plan.scratch(dtype, (rows.capacity, *column.row_shape))
+    moves.convert(plan, rows, column, converted)
+    return converted
+
+
+def _sources(plan: Plan, rows: Length, values: tuple[Any, ...], dtypes: tuple[DType, ...]) -> list[Any]:
+    """A Column or a Scalar of each dtype."""
+    if isinstance(values[0], Scalar):
+        return [scalar.cast(dtype) for scalar, dtype in zip(values, dtypes, strict=True)]
+    return [_converted(plan, rows, column, dtype) for column, dtype in zip(values[0], dtypes, strict=True)]
+
+
+def _host_columns(note: Note, out: Any, indices: Any, values: Any) -> Iterator[tuple[NDArray[Any], ...]]:
+    """For each column: a copy of `out`, the valid indices, and their rows."""
+    valid = _valid(note, indices[0], len(out[0]))
+    for column, source in zip(out, values[0] if isinstance(values[0], tuple) else values, strict=True):
+        yield column.copy(), indices[0][valid], np.broadcast_to(source, valid.shape + column.shape[1:])[valid]
+
+
+def _scatter(plan: Plan, out: Table, indices: Table, *values: Any) -> HostVersion:
+    rows, places, result = _begin_scatter(plan, out, indices, values)
+    sources = _sources(plan, rows, values, result.dtypes)
+    if isinstance(values[0], Scalar):
+        for scalar, column in zip(sources, result, strict=True):
+            width = math.prod(column.row_shape)
+            places.launch("scatter_scalar", width, width, scalar, column)
+    else:
+        winners: Passable = Argument("u32*", (0,))
+        if len(sources) > 1 or not result.is_narrow:
+            winners = plan.scratch("u4" if rows.capacity <= 2**32 else "u8", out.length.capacity)
+            places.launch("scatter_claim", 1, winners)
+        places.move("scatter", result.with_columns(sources), result, winners)
+
+    def on_host(note: Note, out: Any, indices: Any, *values: Any) -> Any:
+        columns = []
+        for column, at, rows in _host_columns(note, out, indices, values):
+            column[at] = rows
+            columns.append(column)
+        return [tuple(columns)]
+
+    return on_host
+
+
+def _working_dtype(dtype: DType, name: str | None) -> DType:
+    return np.dtype("f4") if name in ("sum", "prod") and is_float(dtype) and dtype.itemsize == 2 else dtype
+
+
+def _combine(plan: Plan, out: Table, indices: Table, *operands: Any) -> HostVersion:
+    count, name = len(out.columns), operands[-1]
+    values, functions = operands[: -1 - count], operands[-1 - count : -1]
+    rows, places, result = _begin_scatter(plan, out, indices, values)
+    dtypes = tuple(_working_dtype(dtype, name) for dtype in result.dtypes)
+    sources = _sources(plan, rows, values, dtypes)
+    for source, column, dtype, function in zip(sources, result, dtypes, functions, strict=True):
+        totals = _converted(plan, out.length, column, dtype)
+        _launch_combine(plan, places, source, totals, function, name)
+        if totals is not column:
+            moves.convert(plan, out.length, totals, column)
+
+    def on_host(note: Note, out: Any, indices: Any, *operands: Any) -> Any:
+        columns = zip(_host_columns(note, out, indices, operands[:-count]), dtypes, operands[-count:], strict=True)
+        return [
+            tuple(
+                _combine_on_host(column.astype(dtype), at, rows.astype(dtype), function).astype(column.dtype)
+                for (column, at, rows), dtype, function in columns
+            )
+        ]
+
+    return on_host
+
+
+def _launch_combine(
+    plan: Plan, places: _Indices, source: Passable, totals: Column, function: Function, name: str | None
+) -> None:
+    if len(function.dtypes) != 1:
+        raise ArgumentTypeError(f"op returns {len(function.dtypes)} values, and must return one")
+    check_cast("op", function.dtypes[0], totals.dtype)
+    _, atomic, kinds = _OPS.get(name or "", (None, "none", ""))
+    is_native = totals.dtype.itemsize >= 4 and totals.dtype.kind in kinds
+    tuning: list[int | str] = [ITEMS, COMBINE_SLOTS, f"atomic::{atomic if is_native else 'none'}"]
+    width = math.prod(totals.row_shape)
+    grid = places.grid(width, COMBINE_BLOCKS_PER_MULTIPROCESSOR)
+    arguments = places, width, source, totals, function
+    plan.launch("scatter_combine.cuh", "scatter_combine", *arguments, grid=grid, threads=THREADS, tuning=tuning)
+
+
+def _combine_on_host(totals: NDArray[Any], at: NDArray[Any], rows: NDArray[Any], function: Any) -> NDArray[Any]:
+    """Halves the rows of each index until one is left, so that even one crowded index takes few rounds."""
+    order = np.argsort(at, kind="stable")
+    at, rows = at[order], rows[order]
+    while True:
+        is_second = (np.arange(len(at)) - np.searchsorted(at, at)) % 2 == 1
+        seconds = np.flatnonzero(is_second)
+        if not len(seconds):
+            totals[at] = function(totals[at], rows)[0]
+            return totals
+        rows[seconds - 1] = function(rows[seconds - 1], rows[seconds])[0]
+        at, rows = at[~is_second], rows[~is_second]
