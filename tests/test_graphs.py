@@ -32,15 +32,16 @@ def counter(x):
 def test_prepare_loads_and_warms_without_running(pool):
     with pa.Stream():
         x = pa.asarray(np.arange(1000, dtype="u2"))
-        scratch = pa.prepare(pa.transform, lambda x: x ^ 21, x[::-1], out=x)
-        assert scratch >= x.nbytes
-        assert_same(pa.to_host(x), np.arange(1000, dtype="u2"))
+        out = pa.zeros(1000, "u2")
+        scratch = pa.prepare(pa.transform, lambda x: x ^ 21, x[::-1], out=out)
+        assert scratch >= x.nbytes  # For a contiguous copy of the reversed input.
+        assert not pa.to_host(out).any()
         before = pool.stats()
         with held():
-            pa.transform(lambda x: x ^ 21, x[::-1], out=x)
+            pa.transform(lambda x: x ^ 21, x[::-1], out=out)
         after = pool.stats()
         assert after.allocations - before.allocations == after.cache_hits - before.cache_hits > 0
-        assert_same(pa.to_host(x), np.arange(1000, dtype="u2")[::-1] ^ 21)
+        assert_same(pa.to_host(out), np.arange(1000, dtype="u2")[::-1] ^ 21)
 
 
 def test_capture_runs_nothing(x, counter):

@@ -1,6 +1,7 @@
 """Copies between the host and the device."""
 
 import asyncio
+import numbers
 import time
 from collections.abc import Callable, Generator
 from typing import Any
@@ -57,6 +58,8 @@ class Future:
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait at most `timeout` seconds, raise any fault, and return the NumPy copy."""
+        if not isinstance(timeout, numbers.Real | None):
+            raise ArgumentTypeError(f"timeout={timeout!r} is not a number of seconds")
         return self._result("Future.result", timeout)
 
     def _result(self, what: str, timeout: float | None = None) -> Any:
