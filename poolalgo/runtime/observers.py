@@ -1,6 +1,7 @@
 """Hooks for diagnostics. Hot paths test `if active:` and pay nothing more while nobody listens."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +29,20 @@ class Observer:
         """The innermost one ended."""
 
 
-active: list[Observer] = []
+active: tuple[Observer, ...] = ()  # Replaced, never changed, so that other threads can loop over it.
+_lock = threading.Lock()
+
+
+def add(observer: Observer) -> None:
+    global active
+    with _lock:
+        active = (*active, observer)
+
+
+def remove(observer: Observer) -> None:
+    global active
+    with _lock:
+        active = tuple(other for other in active if other is not observer)
 
 
 @contextlib.contextmanager
@@ -40,3 +54,12 @@ def waiting(what: str) -> Iterator[None]:
     finally:
         for observer in active:
             observer.waited(what, time.perf_counter() - start)
+
+
+@contextlib.contextmanager
+def listening(observer: Observer) -> Iterator[None]:
+    add(observer)
+    try:
+        yield
+    finally:
+        remove(observer)
