@@ -48,13 +48,15 @@ class Future:
     _mark: Mark
     _transfers: list[Transfer]
     _assemble: Callable[[], Any]
+    _seen_done = False
 
     def __init__(self) -> None:
         raise ArgumentTypeError("make a Future with fetch()")
 
     def done(self) -> bool:
         """Whether `result` would return at once."""
-        return self._mark.done()
+        self._seen_done = self._seen_done or self._mark.done()
+        return self._seen_done
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait at most `timeout` seconds, raise any fault, and return the NumPy copy."""
@@ -63,7 +65,12 @@ class Future:
         return self._result("Future.result", timeout)
 
     def _result(self, what: str, timeout: float | None = None) -> Any:
-        self._backend.wait(self._mark, what, timeout)
+        refuse_in_capture(what)
+        if self._seen_done:  # It cannot wait, so an audit must not list it.
+            self._backend.release_kept()
+        else:
+            self._backend.wait(self._mark, what, timeout)
+            self._seen_done = True
         for transfer in self._transfers:
             self._staging.finish(transfer)
         self._backend.faults.raise_pending()
