@@ -10,6 +10,7 @@ from poolalgo.arrays.creation import arange, asarray, empty, from_pointer, full,
 from poolalgo.arrays.transfers import Future, fetch, to_host
 from poolalgo.arrays.vector import Vector
 from poolalgo.calls.prepare import prepare
+from poolalgo.diagnostics.audit import Audit, audit
 from poolalgo.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -31,6 +32,7 @@ from poolalgo.runtime.streams import Event, Stream, current_stream
 __all__ = [
     "ArgumentError",
     "ArgumentTypeError",
+    "Audit",
     "CapacityError",
     "CompileError",
     "CudaError",
@@ -48,6 +50,7 @@ __all__ = [
     "Vector",
     "arange",
     "asarray",
+    "audit",
     "capture",
     "configure",
     "copy",
