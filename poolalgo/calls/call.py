@@ -200,9 +200,7 @@ class Call:
 
     def _plan(self, key: Any, planner: Any, options: tuple[Any, ...], aliases: tuple[int, ...], parts: int) -> Routine:
         try:
-            routine = make_routine(
-                self.core, self.name, self.signature, aliases, len(self.numbers), planner, options, parts
-            )
+            routine = self._make_routine(planner, options, aliases, parts)
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None
         plans = self.core.plans
@@ -211,6 +209,10 @@ class Call:
             if len(plans) > MOST_PLANS:
                 plans.popitem(last=False)
         return routine
+
+    def _make_routine(self, planner: Any, options: tuple[Any, ...], aliases: tuple[int, ...], parts: int) -> Any:
+        """Something with a Routine's `run` and `scratch_bytes`. A Kernel's calls bring their own."""
+        return make_routine(self.core, self.name, self.signature, aliases, len(self.numbers), planner, options, parts)
 
 
 def is_scalar(value: Any) -> bool:
