@@ -6,7 +6,7 @@ for a number. Arrays take the call's first slots, three for a Vector's column, a
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from poolalgo.calls.arguments import Ref
@@ -15,10 +15,21 @@ from poolalgo.calls.operands import Function, Scalar
 from poolalgo.calls.plan import HostVersion, Plan
 from poolalgo.calls.routine import Routine
 from poolalgo.memory.pool import PoolCore
+from poolalgo.runtime.backend import Backend
 from poolalgo.runtime.dtypes import as_dtype
 
 TABLE, STRIDED, FUNCTION, SCALAR, OUT = range(5)
 NOTHING = (None, "", None)
+
+
+def layout_of(backend: Backend, name: str, leaf: Any, addresses: Iterator[Ref]) -> Layout:
+    """The array that a leaf describes. It takes its slots from `addresses`."""
+    dtype, shape, strides, low_bits, device, vector = leaf
+    if 0 not in shape or vector:
+        backend.check_device(name, device)
+    address = next(addresses)
+    counted = vector and Counted(next(addresses), next(addresses), *vector)
+    return Layout(name, as_dtype(dtype, f"{name}.dtype"), shape, strides, address, low_bits, counted)
 
 
 def make_routine(
@@ -34,14 +45,7 @@ def make_routine(
     addresses, number_slots = map(Ref, aliases), map(Ref, itertools.count(len(aliases)))
 
     def layout(name: str, leaf: Any) -> Any:
-        if leaf is None:
-            return next(number_slots)
-        dtype, shape, strides, low_bits, device, vector = leaf
-        if 0 not in shape or vector:
-            core.backend.check_device(name, device)
-        address = next(addresses)
-        counted = vector and Counted(next(addresses), next(addresses), *vector)
-        return Layout(name, as_dtype(dtype, f"{name}.dtype"), shape, strides, address, low_bits, counted)
+        return next(number_slots) if leaf is None else layout_of(core.backend, name, leaf, addresses)
 
     entries = [
         (kind, name, detail, [layout(name, leaf) for leaf in leaves]) for kind, name, detail, *leaves in signature
