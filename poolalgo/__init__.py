@@ -4,6 +4,8 @@ The names here are the public API; the subpackages, `distributed` aside, are pri
 """
 
 from poolalgo.algorithms.indexing import gather, scatter
+from poolalgo.algorithms.merge import merge, merge_by_key, searchsorted
+from poolalgo.algorithms.select import nonzero, partition, select
 from poolalgo.algorithms.transform import transform
 from poolalgo.arrays.copying import copy
 from poolalgo.arrays.creation import arange, asarray, empty, from_pointer, full, pointer, zeros
@@ -61,9 +63,15 @@ __all__ = [
     "from_pointer",
     "full",
     "gather",
+    "merge",
+    "merge_by_key",
+    "nonzero",
+    "partition",
     "pointer",
     "prepare",
     "scatter",
+    "searchsorted",
+    "select",
     "tag",
     "to_host",
     "transform",

@@ -1,0 +1,181 @@
+"""Merging and searching sorted keys."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poolalgo.algorithms.indexing import converted, index_dtype
+from poolalgo.algorithms.ordering import host_images, key_order
+from poolalgo.calls.arguments import Argument, Passable, aggregate
+from poolalgo.calls.call import Call
+from poolalgo.calls.operands import WORD_SIZES, Form, Table
+from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.runtime.dtypes import DType
+
+MERGE_THREADS = 256
+MERGE_ITEMS = {4: 15, 8: 9, 16: 5, 32: 3, 64: 1}  # By a key's bytes. Odd, so that threads use different banks.
+MERGE_RESIDENT = 4
+MOST_TILES_IN_ONE_LAUNCH = 1024
+SEARCH_THREADS = 512
+SEARCH_ITEMS = 4
+SEARCH_HEAP_BYTES = 32768
+SEARCH_BLOCKS_PER_MULTIPROCESSOR = 3
+MOST_KEY_COLUMNS = 8
+
+
+def merge(a: Any, b: Any, *, descending: bool = False, out: Any = None, stream: Any = None) -> Any:
+    """The keys of two sorted sides, in order. Among equal keys those of `a` come first."""
+    call = Call("merge", stream)
+    call.table("a", a)
+    call.table("b", b)
+    return call.run(_merge, out, bool(descending))
+
+
+def merge_by_key(
+    a: Any, a_values: Any, b: Any, b_values: Any, *, descending: bool = False, out: Any = None, stream: Any = None
+) -> Any:
+    """`(keys, values)`: as `merge`, and each key takes its row of values along."""
+    call = Call("merge_by_key", stream)
+    call.table("a", a)
+    call.table("b", b)
+    call.table("a_values", a_values)
+    call.table("b_values", b_values)
+    return call.run(_merge, out, bool(descending), parts=2)
+
+
+def searchsorted(sorted: Any, queries: Any, *, side: str = "left", out: Any = None, stream: Any = None) -> Any:
+    """For each query, how many of the ascending keys are less; with `side="right"`, how many are not greater."""
+    if not isinstance(side, str) or side not in ("left", "right"):
+        raise ArgumentError(f"searchsorted: side={side!r} is unknown; give 'left' or 'right'")
+    call = Call("searchsorted", stream)
+    call.table("sorted", sorted)
+    call.table("queries", queries)
+    return call.run(_searchsorted, out, side)
+
+
+def _order(keys: Table, descending: bool) -> Argument:
+    if len(keys.columns) > MOST_KEY_COLUMNS:
+        raise ArgumentError(f"{keys.name} has {len(keys.columns)} columns; give keys of at most {MOST_KEY_COLUMNS}")
+    orders = [key_order(dtype, descending) for dtype in keys.dtypes]
+    return aggregate(f"row_order<{', '.join(order.type for order in orders)}>", *orders)
+
+
+def _key_bytes(keys: Table) -> int:
+    """A power of two that a key fits in, with any padding between its columns."""
+    return 1 << (len(keys.columns) * max(dtype.itemsize for dtype in keys.dtypes) - 1).bit_length()
+
+
+def _host_keys(columns: Columns, descending: bool = False) -> NDArray[Any]:
+    """One array that NumPy orders as kernels order the rows."""
+    images = [host_images(column, descending) for column in columns]
+    return images[0] if len(images) == 1 else np.rec.fromarrays(images)
+
+
+def _require_alike(a: Table, b: Table) -> None:
+    if len(a.columns) != len(b.columns):
+        raise ArgumentError(
+            f"{a.name} has {len(a.columns)} columns and {b.name} {len(b.columns)}; give as many of each"
+        )
+
+
+def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
+    values: tuple[Table, ...] = rest[:-1]
+    descending: bool = rest[-1]
+    pairs = [(a.require(), b.require()), *([(values[0].require_rows(), values[1].require_rows())] if values else [])]
+    for left, right in pairs:
+        _require_alike(left, right)
+        for x, y in zip(left, right, strict=True):
+            if x.dtype != y.dtype:
+                raise ArgumentTypeError(f"{left.name} has dtype {x.dtype} and {right.name} {y.dtype}; convert one")
+            if x.row_shape != y.row_shape:
+                raise ArgumentError(f"{left.name} has shape {x.shape} and {right.name} {y.shape}; rows must be alike")
+    a_rows, b_rows = plan.rows(a, *values[:1]), plan.rows(b, *values[1:])
+    sides = aggregate("merge_sides<{}, {}>", _order(a, descending), a.bits, b.bits, a_rows, b_rows)
+    capacity, is_vector = a_rows.capacity + b_rows.capacity, bool(a_rows.counts or b_rows.counts)
+    sink, results = plan.found(capacity, *(left.form for left, _ in pairs), is_vector=is_vector)
+
+    items = MERGE_ITEMS[max(_key_bytes(a), 4)]
+    tile, room = MERGE_THREADS * items, results[0].length.capacity
+    tiles = -(-room // tile)
+    splits: Passable = Argument("i64*", (0,))
+    if tiles > MOST_TILES_IN_ONE_LAUNCH:
+        splits = plan.scratch("i8", tiles + 1)
+        plan.launch("merge.cuh", "merge_splits", sides, tile, room, splits, grid=plan.grid(tiles, 128, 16), threads=128)
+    for mover in _movers(values[0], values[1], results[1]) if values else [Argument("no_values")]:
+        plan.launch(
+            "merge.cuh",
+            "merge",
+            *(sides, splits, results[0].bits, mover, sink),
+            grid=plan.grid(room, tile, 16 if is_vector else None),
+            threads=MERGE_THREADS,
+            tuning=[MERGE_THREADS, items],
+            resident=MERGE_RESIDENT,
+        )
+
+    def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:
+        parts = zip(tables[::2], tables[1::2], strict=True)
+        joined = [tuple(np.concatenate(pair) for pair in zip(*part, strict=True)) for part in parts]
+        order = np.argsort(_host_keys(joined[0], descending), kind="stable")
+        return [tuple(column[order] for column in part) for part in joined]
+
+    return on_host
+
+
+def _movers(a: Table, b: Table, out: Table) -> list[Argument]:
+    """One launch moves all narrow columns. A wide one repeats the merge, which costs less than its rows do."""
+    triples = list(zip(a, b, out, strict=True))
+    movers = [
+        aggregate("wide_values", x.raw, y.raw, z.raw, x.row_bytes)
+        for x, y, z in triples
+        if x.row_bytes not in WORD_SIZES
+    ]
+    if narrow := [triple for triple in triples if triple[0].row_bytes in WORD_SIZES]:
+        movers.append(aggregate("narrow_values<{}>", *(a.with_columns(s).bits for s in zip(*narrow, strict=True))))
+    return movers
+
+
+def _common_dtype(key: DType, query: DType) -> DType:
+    try:
+        return np.promote_types(key, query)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"sorted has dtype {key} and queries {query}, with no common one: convert one"
+        ) from None
+
+
+def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any) -> HostVersion:
+    shape = queries.columns[0].shape
+    _require_alike(keys.require(), queries.require(ndim=range(65)))
+    if any(column.row_shape != shape[1:] or len(column.shape) != len(shape) for column in queries):
+        raise ArgumentError(f"queries has shapes {[column.shape for column in queries]}, and must have one shape")
+    dtypes = [_common_dtype(*pair) for pair in zip(keys.dtypes, queries.dtypes, strict=True)]
+    dtype = index_dtype(plan, keys.length.capacity)
+    result = plan.result(Form.of(dtype, row_shape=shape[1:]), queries.length, over_any=[queries], is_0d=not shape)
+    keys, queries = (
+        table.with_columns([converted(plan, table.length, c, d).flat for c, d in zip(table, dtypes, strict=True)])
+        for table in (keys, queries)
+    )
+    levels = (SEARCH_HEAP_BYTES // max(_key_bytes(keys), 4)).bit_length() - 1
+    width = math.prod(shape[1:])
+    plan.launch(
+        "searchsorted.cuh",
+        "searchsorted",
+        *(keys.length, keys.bits, queries.length, width, queries.bits, _order(keys, False)),
+        result.columns[0].flat.bits,
+        grid=plan.grid(
+            queries.length.capacity * width, SEARCH_THREADS * SEARCH_ITEMS, SEARCH_BLOCKS_PER_MULTIPROCESSOR
+        ),
+        threads=SEARCH_THREADS,
+        tuning=[SEARCH_ITEMS, levels, side == "right", "u32" if keys.length.capacity < 2**32 else "u64"],
+        resident=SEARCH_BLOCKS_PER_MULTIPROCESSOR if _key_bytes(keys) <= 4 else 1,
+    )
+
+    def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:
+        among, wanted = (_host_keys(tuple(c.astype(d).ravel() for c, d in zip(t, dtypes, strict=True))) for t in tables)
+        return [(np.searchsorted(among, wanted, side).astype(dtype).reshape(tables[1][0].shape),)]
+
+    return on_host
