@@ -14,7 +14,7 @@ from poolalgo.tracing.instructions import Instruction, needed
 class Program:
     """`source` defines the C++ functor `name`; `evaluate` does the same work in NumPy."""
 
-    __slots__ = ("dtypes", "is_tuple", "name", "source", "_code", "_results", "_identity")
+    __slots__ = ("dtypes", "is_tuple", "name", "reads", "source", "_code", "_results", "_identity")
 
     def __init__(self, instructions: tuple[Instruction, ...], results: tuple[int, ...], is_tuple: bool) -> None:
         self.dtypes: tuple[DType, ...] = tuple(instructions[slot].dtype for slot in results)
@@ -23,8 +23,8 @@ class Program:
         self._results = results
         self.name, self.source = device.functor(instructions, self._code, results)
         # The C++ does not show columns that are not numbers, but they move the positions that `evaluate` reads.
-        positions = [entry.source for entry in self._code.values() if entry.op == "column"]
-        self._identity = f"{self.name} {is_tuple} {positions}"
+        self.reads = [entry.source for entry in self._code.values() if entry.op == "column"]
+        self._identity = f"{self.name} {is_tuple} {self.reads}"
 
     def evaluate(self, columns: Sequence[NDArray[Any]], arguments: Sequence[Any]) -> tuple[NDArray[Any], ...]:
         """New arrays of the columns' shape. The 0-d arrays among `arguments` are read now."""
