@@ -1,0 +1,130 @@
+"""Stable selections."""
+
+from typing import Any
+
+import numpy as np
+
+from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
+from poolalgo.calls import moves
+from poolalgo.calls.arguments import Argument, Passable, aggregate
+from poolalgo.calls.call import Call
+from poolalgo.calls.operands import Form, Function, Length, Table
+from poolalgo.calls.plan import Columns, HostVersion, Plan
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.runtime.dtypes import DType, as_dtype, is_float
+
+THREADS = 256
+RESIDENT = 4
+STAGED_BYTES = 128  # For each thread, in shared memory. Wider rows go through their positions.
+LOADED_BYTES = 160  # For each thread, in registers.
+MOST_ITEMS = 64
+LEAST_WIDTH = 4
+
+_TESTED_ROWS, _POSITIONS, _DISCARD = Argument("tested_rows"), Argument("positions"), Argument("discard")
+
+
+def select(values: Any, where: Any, *, out: Any = None, stream: Any = None) -> Any:
+    """A Vector of the rows for which `where` holds, in order. `where` is a mask, or a function of the columns."""
+    return _take_selection("select", values, where, stream).run(_split, out, 1)
+
+
+def partition(values: Any, where: Any, *, out: Any = None, stream: Any = None) -> Any:
+    """Vectors `(kept, rest)`: the rows for which `where` holds and the others, each in order."""
+    return _take_selection("partition", values, where, stream).run(_split, out, 2, parts=2)
+
+
+def nonzero(mask: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
+    """A Vector of the positions of the items that are not zero, in order."""
+    call = Call("nonzero", stream)
+    call.table("mask", mask)
+    return call.run(_nonzero, out, None if dtype is None else as_dtype(dtype, "nonzero: dtype"))
+
+
+def counting_dtype(plan: Plan, asked: DType | None, largest: int, part: int = 0) -> DType:
+    """The dtype of positions or counts up to `largest`: int64, unless `asked` or `out` gives another that fits."""
+    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked, part)
+    name = "out" if asked is None else "dtype"
+    if dtype.kind not in "iu":
+        raise ArgumentTypeError(f"{name} is {dtype}, and positions and counts are integers: use an integer type")
+    if largest > np.iinfo(dtype).max:
+        raise ArgumentError(f"{name} is {dtype}, and the result could reach {largest}: use a wider type")
+    return dtype
+
+
+def _take_selection(name: str, values: Any, where: Any, stream: Any) -> Call:
+    call = Call(name, stream)
+    dtypes = call.table("values", values)
+    if callable(where):
+        call.function("where", where, dtypes)
+    else:
+        call.table("where", where)
+    return call
+
+
+def _split(plan: Plan, values: Table, where: Table | Function, sides: int) -> HostVersion:
+    rows = plan.rows(values.require_rows(), where)
+    test, tested = _mask_test(where) if isinstance(where, Table) else _function_test(where, values)
+    is_direct = values.is_narrow and values.row_bytes <= STAGED_BYTES
+    found = [plan.found(rows.capacity, values.form, over=[values if is_direct else None]) for _ in range(sides)]
+    if not is_direct:
+        lists = [plan.scratch_table(Form.of(count_dtype(rows.capacity)), rows) for _ in found]
+        _launch(plan, rows, test, tested, None, [(sink, table) for (sink, _), table in zip(found, lists, strict=True)])
+        for (_, (result,)), table in zip(found, lists, strict=True):
+            moves.take(plan, result.length, values, table.columns[0], result)
+    elif tested.columns == values.columns:
+        _launch(plan, rows, test, tested, tested, [(sink, result) for sink, (result,) in found])
+    else:
+        _launch(plan, rows, test, tested, values.bits, [(sink, result.bits) for sink, (result,) in found])
+
+    def on_host(note: Any, columns: Columns, where: Any) -> list[Columns]:
+        if callable(where):
+            where = where(*(column if column.ndim == 1 else np.empty(len(column)) for column in columns))
+        chosen = where[0] != 0
+        return [tuple(column[side] for column in columns) for side in (chosen, ~chosen)[:sides]]
+
+    return on_host
+
+
+def _nonzero(plan: Plan, mask: Table, asked: DType | None) -> HostVersion:
+    test, tested = _mask_test(mask)
+    rows = plan.rows(mask)
+    dtype = counting_dtype(plan, asked, rows.capacity - 1)
+    sink, (result,) = plan.found(rows.capacity, Form.of(dtype))
+    _launch(plan, rows, test, tested, None, [(sink, result.bits)])
+    return lambda note, mask: [(np.flatnonzero(mask[0] != 0).astype(dtype),)]
+
+
+def _mask_test(mask: Table) -> tuple[Passable, Table]:
+    dtype = mask.single().dtype
+    return Argument("is_set", ((1 << 8 * dtype.itemsize - is_float(dtype)) - 1,)), mask.bits
+
+
+def _function_test(where: Function, values: Table) -> tuple[Passable, Table]:
+    if len(where.dtypes) != 1:
+        raise ArgumentError(f"where returns {len(where.dtypes)} values, and must return one: join them with & or |")
+    for index in where.program.reads:
+        if values.columns[index].row_shape:
+            raise ArgumentError(
+                f"where reads a column of shape {values.columns[index].shape}, and can read only 1-D ones: pass a mask"
+            )
+    # The compiler drops the loads of the columns that the function ignores, so 2-D ones can stand in their places.
+    return where, values.numbers
+
+
+def _launch(
+    plan: Plan, rows: Length, test: Passable, tested: Table, moved: Table | None, sides: list[tuple[Argument, Table]]
+) -> None:
+    """Send the rows of `moved`, or their positions for None, to one side or to two."""
+    loaded = [dtype.itemsize for dtype in tested.dtypes + (() if moved is None or moved is tested else moved.dtypes)]
+    items = min(STAGED_BYTES // (moved.row_bytes if moved else 2), LOADED_BYTES // max(sum(loaded), 1), MOST_ITEMS)
+    tiling = Tiling.fitting(THREADS, RESIDENT, items, max(16 // max(loaded, default=1), LEAST_WIDTH))
+    kept, rest, *_ = *(aggregate(_side_type(table), table, sink) for sink, table in sides), _DISCARD
+    source = _POSITIONS if moved is None else _TESTED_ROWS if moved is tested else moved
+    arguments = rows, test, tested, source, kept, rest
+    launch_chain(
+        plan, "select.cuh", "select", *arguments, tiling=tiling, items=rows, carried=[count_dtype(rows.capacity)]
+    )
+
+
+def _side_type(table: Table) -> str:
+    return table.argument.type.replace("columns", "side")

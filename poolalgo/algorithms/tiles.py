@@ -1,0 +1,65 @@
+"""Launching the single-pass kernels: the shape of a tile, and the state of the look-back (kernels/lookback.cuh)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from poolalgo.calls.arguments import Argument, Passable
+from poolalgo.calls.operands import Length
+from poolalgo.calls.plan import Plan
+from poolalgo.runtime.dtypes import DType, c_name
+
+PAUSE = 100  # Nanoseconds between two polls of an earlier tile.
+MOST_NARROW_COUNT = 2**32 - 2  # Up to here, tiles pass their counts on in 32 bits.
+_LINE = 16  # Words.
+
+
+class Tiling(NamedTuple):
+    """`tiling` in kernels/tiles.cuh, and how many such blocks share a multiprocessor."""
+
+    threads: int
+    width: int
+    packs: int
+    resident: int
+
+    @classmethod
+    def fitting(cls, threads: int, resident: int, items: int, width: int) -> "Tiling":
+        """At most `items` for each thread but at least one, in packs of at most `width`, which is a power of two."""
+        width = min(width, 1 << max(items, 1).bit_length() - 1)
+        return cls(threads, width, max(items // width, 1), resident)
+
+    @property
+    def tile_items(self) -> int:
+        return self.threads * self.width * self.packs
+
+
+def count_dtype(items: int) -> DType:
+    """The type in which tiles count up to `items`."""
+    return np.dtype(np.uint32 if items <= MOST_NARROW_COUNT else np.uint64)
+
+
+def launch_chain(
+    plan: Plan,
+    header: str,
+    function: str,
+    *arguments: Passable,
+    tiling: Tiling,
+    items: Length,
+    carried: Sequence[DType],
+) -> None:
+    """Launch `function<tiling, count type>(arguments..., state)`, whose tiles pass on a struct of `carried`."""
+    tiles = plan.grid(items.capacity, tiling.tile_items)
+    most_bytes = len(carried) * max(dtype.itemsize for dtype in carried)  # Whatever the struct's padding.
+    words = 1 if most_bytes <= 4 else 2 * -(-most_bytes // 8)
+    state = plan.zeroed(np.uint64, 3 * _LINE + words * (tiles + -(-tiles // 32)))
+    plan.launch(
+        header,
+        function,
+        *arguments,
+        Argument("chain_state", (state.address, PAUSE)),
+        grid=plan.grid(items.capacity, tiling.tile_items, tiling.resident if items.counts else None),
+        threads=tiling.threads,
+        tuning=[f"tiling<{tiling.threads}, {tiling.width}, {tiling.packs}>", c_name(count_dtype(items.capacity))],
+        resident=tiling.resident,
+    )

@@ -1,0 +1,166 @@
+// How the single-pass kernels hold a tile in registers.
+#pragma once
+
+#include <poolalgo/kernels/common.cuh>
+
+namespace poolalgo::detail {
+
+// Each warp takes one stretch of the tile, in Packs rounds. In a round each lane takes Width neighbours, so the warp
+// moves whole lines. A thread's item `i` is in round i / Width.
+template <int Threads, int Width, int Packs>
+struct tiling {
+  static constexpr int threads = Threads, warps = Threads / 32, width = Width, packs = Packs;
+  static constexpr int items = Width * Packs, round_items = 32 * Width;
+  static constexpr int warp_items = 32 * items, tile_items = Threads * items;
+  using flags = conditional<(items > 32), u64, u32>;  // A bit for each of a thread's items.
+
+  static POOLALGO_DEVICE int lane() { return threadIdx.x % 32; }
+  static POOLALGO_DEVICE int warp() { return threadIdx.x / 32; }
+  static POOLALGO_DEVICE i64 tiles(i64 n) { return divide_up<u64>(n, tile_items); }
+  static POOLALGO_DEVICE i64 warp_start(i64 tile) { return tile * tile_items + warp() * warp_items; }
+  // Where the thread's item `i` is in its warp's stretch.
+  static POOLALGO_DEVICE int place(int i) { return lane() * Width + i / Width * round_items + i % Width; }
+  // How much of the stretch at `start` lies below `n`.
+  static POOLALGO_DEVICE int filled(i64 start, i64 n) { return larger(0ll, smaller<i64>(n - start, warp_items)); }
+  static POOLALGO_DEVICE u32 of_round(flags all, int round) { return all >> round * Width & ((1u << Width) - 1); }
+
+  // The thread's items whose place is below `end`.
+  static POOLALGO_DEVICE flags below(int end) {
+    const int rounds = end / round_items, rest = larger(0, smaller(end % round_items - lane() * Width, Width));
+    const int count = rounds * Width + rest;
+    return count >= items ? ~flags(0) : (flags(1) << count) - 1;
+  }
+};
+
+// A thread's rows of some columns. Rows past the end are zeros.
+template <class Tiling, class... T>
+class thread_rows {
+ public:
+  POOLALGO_DEVICE thread_rows(columns<T...> from, i64 start, int filled) {
+    const bool whole = filled == Tiling::warp_items && from.aligned();
+    if (whole) {
+      for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { load(get<C>(held_), get<C>(from.pointers) + start); });
+    } else {
+      for_each_index<sizeof...(T)>(
+          [&]<int C>(constant<C>) { load_singly(get<C>(held_), get<C>(from.pointers) + start, filled); });
+    }
+  }
+
+  POOLALGO_DEVICE row<T...> operator[](int i) const {
+    row<T...> items;
+    for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { extract(get<C>(items), get<C>(held_), i); });
+    return items;
+  }
+
+ private:
+  static constexpr int width = Tiling::width;
+
+  // Small items stay packed in words, or each would take a register.
+  template <class U>
+  struct column {
+    using word = conditional<(sizeof(U) < 4 && sizeof(U) * width >= 4), u32, U>;
+    using words = pack<word, sizeof(U) * width / sizeof(word)>;
+    words rounds[Tiling::packs];
+  };
+
+  template <class U>
+  static POOLALGO_DEVICE void load(column<U>& into, const U* from) {
+    const auto* packs = reinterpret_cast<const typename column<U>::words*>(from) + Tiling::lane();
+#pragma unroll
+    for (int round = 0; round < Tiling::packs; ++round) into.rounds[round] = packs[round * 32];
+  }
+
+  template <class U>
+  static POOLALGO_DEVICE void load_singly(column<U>& into, const U* from, int filled) {
+#pragma unroll
+    for (int round = 0; round < Tiling::packs; ++round) {
+      pack<U, width> loaded{};
+#pragma unroll
+      for (int u = 0; u < width; ++u) {
+        if (const int at = Tiling::place(round * width + u); at < filled) loaded.items[u] = from[at];
+      }
+      into.rounds[round] = bit_cast<typename column<U>::words>(loaded);
+    }
+  }
+
+  template <class U>
+  static POOLALGO_DEVICE void extract(U& item, const column<U>& from, int i) {
+    constexpr int per_word = sizeof(typename column<U>::word) / sizeof(U);
+    const auto word = from.rounds[i / width].items[i % width / per_word];
+    if constexpr (per_word == 1) {
+      item = word;
+    } else {
+      item = bit_cast<U>(word >> i % per_word * 8 * sizeof(U));
+    }
+  }
+
+  row<column<T>...> held_;
+};
+
+template <class Tiling, class... T>
+POOLALGO_DEVICE thread_rows<Tiling, T...> load_rows(columns<T...> from, i64 start, int filled) {
+  return {from, start, filled};
+}
+
+// Rows in shared memory, a column at a time so that neighbours fall in different banks.
+template <int Rows, class... T>
+struct staging {
+  row<pack<T, Rows>...> held;
+
+  POOLALGO_DEVICE void put(int at, const row<T...>& items) {
+    for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(held).items[at] = get<C>(items); });
+  }
+  POOLALGO_DEVICE row<T...> operator[](int at) const {
+    row<T...> items;
+    for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(items) = get<C>(held).items[at]; });
+    return items;
+  }
+};
+
+// Calls store(i, first + i) across the warp for i below `count`, as far as `capacity` allows. The lanes line up with
+// the target's lines, so that few are written in two parts.
+template <class Store>
+POOLALGO_DEVICE void store_stretch(i64 first, int count, i64 capacity, Store store) {
+  const int end = larger(0ll, smaller<i64>(count, capacity - first));
+#pragma unroll 4
+  for (int i = static_cast<int>(threadIdx.x % 32) - static_cast<int>(first & 31); i < end; i += 32) {
+    if (i >= 0) store(i, first + i);
+  }
+}
+
+// `value` as lane `source` has it.
+template <class T>
+POOLALGO_DEVICE T from_lane(const T& value, int source) {
+  u32 words[divide_up<int>(sizeof(T), 4)] = {};
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (u32& word : words) word = __shfl_sync(all_lanes, word, source);
+  return bit_cast<T>(words);
+}
+
+// Each lane's value combined with those of the `reach` lanes before it, always in the same order.
+template <class T, class Op>
+POOLALGO_DEVICE T scan_lanes(T value, const Op& op, int reach = threadIdx.x % 32) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2) {
+    const T earlier = from_lane(value, (threadIdx.x - step) % 32);
+    if (step <= reach) value = op(earlier, value);
+  }
+  return value;
+}
+
+struct add_counts {
+  template <class Count>
+  POOLALGO_DEVICE Count operator()(Count a, Count b) const {
+    return a + b;
+  }
+};
+
+// How many flags of this round the lanes before this one have, on top of `total`, which grows by those of all lanes.
+POOLALGO_DEVICE int rank_flags(u32 flags, int& total) {
+  const int own = __popc(flags), through = total + scan_lanes(own, add_counts{});
+  total = from_lane(through, 31);
+  return through - own;
+}
+
+}  // namespace poolalgo::detail
