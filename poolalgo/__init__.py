@@ -5,6 +5,7 @@ The names here are the public API; the subpackages, `distributed` aside, are pri
 
 from poolalgo.algorithms.indexing import gather, scatter
 from poolalgo.algorithms.merge import merge, merge_by_key, searchsorted
+from poolalgo.algorithms.scan import offsets, scan
 from poolalgo.algorithms.select import nonzero, partition, select
 from poolalgo.algorithms.transform import transform
 from poolalgo.arrays.copying import copy
@@ -26,6 +27,7 @@ from poolalgo.errors import (
     Timeout,
 )
 from poolalgo.graphs.graph import Graph, capture
+from poolalgo.kernel.kernel import Kernel, get_include
 from poolalgo.memory.pool import Pool, configure, current_pool
 from poolalgo.memory.stats import Stats
 from poolalgo.memory.tags import tag
@@ -42,6 +44,7 @@ __all__ = [
     "Event",
     "Future",
     "Graph",
+    "Kernel",
     "OutOfMemory",
     "Pool",
     "PoolalgoError",
@@ -63,12 +66,15 @@ __all__ = [
     "from_pointer",
     "full",
     "gather",
+    "get_include",
     "merge",
     "merge_by_key",
     "nonzero",
+    "offsets",
     "partition",
     "pointer",
     "prepare",
+    "scan",
     "scatter",
     "searchsorted",
     "select",

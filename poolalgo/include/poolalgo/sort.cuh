@@ -1,0 +1,165 @@
+// Stable sorts, in place, for one thread, a warp or a block. They allocate nothing, not even shared memory. C++17.
+#pragma once
+
+#include <cub/block/block_merge_sort.cuh>
+#include <cub/thread/thread_sort.cuh>
+#include <cuda/std/type_traits>
+#include <poolalgo/detail/block_shape.cuh>
+
+namespace poolalgo {
+namespace detail {
+
+// The order of poolalgo.sort: NaNs of either sign are equal and last, and the two zeros are equal.
+struct key_less {
+  template <class Key>
+  POOLALGO_DEVICE bool operator()(const Key& a, const Key& b) const {
+    if constexpr (cuda::std::is_floating_point_v<Key>) {
+      return !(a >= b) && a == a;
+    } else if constexpr (sizeof(Key) == 2 && cuda::std::is_class_v<Key> && cuda::std::is_constructible_v<float, Key>) {
+      return (*this)(static_cast<float>(a), static_cast<float>(b));  // __half and __nv_bfloat16.
+    } else {
+      return a < b;
+    }
+  }
+};
+
+POOLALGO_DEVICE cub::NullType* no_values() { return nullptr; }
+
+template <class Value>
+POOLALGO_DEVICE void move_value(Value* to, int at, const Value* from, int index) {
+  if constexpr (!is_same<Value, cub::NullType>) to[at] = from[index];
+}
+
+// Sorts one piece at a time in a small buffer, and merges it into the sorted front from the back. That takes a merge
+// sort's number of moves at a hundred items, with no second copy of arrays whose length is unknown here.
+template <class Key, class Value, class Less>
+POOLALGO_DEVICE void sort_alone(Key* keys, Value* values, int n, Less less) {
+  constexpr int piece = 16;
+  Key piece_keys[piece];
+  Value piece_values[piece];
+  for (int sorted = 0; sorted < n; sorted += piece) {
+    const int count = smaller(piece, n - sorted);
+    for (int i = 0; i < count; ++i) {
+      const Key key = keys[sorted + i];
+      int at = i;
+      for (; at > 0 && less(key, piece_keys[at - 1]); --at) {
+        piece_keys[at] = piece_keys[at - 1];
+        move_value(piece_values, at, piece_values, at - 1);
+      }
+      piece_keys[at] = key;
+      move_value(piece_values, at, values, sorted + i);
+    }
+    for (int front = sorted - 1, back = count - 1; back >= 0;) {
+      const int at = front + back + 1;
+      if (front >= 0 && less(piece_keys[back], keys[front])) {
+        keys[at] = keys[front];
+        move_value(values, at, values, front--);
+      } else {
+        keys[at] = piece_keys[back];
+        move_value(values, at, piece_values, back--);
+      }
+    }
+  }
+}
+
+// CUB's merge sort, with the caller's arrays as the memory that threads exchange items through. CUB's own classes
+// want shared memory for each warp, and a header cannot know how many warps a block has.
+template <int Threads, int MaxItems, class Key, class Value, class Less, class Sync>
+POOLALGO_DEVICE void sort_together(Key* keys, Value* values, int n, Less less, int thread, int threads, Sync sync) {
+  static_assert(Threads > 0 && MaxItems > 0);
+  constexpr int items = divide_up(MaxItems, Threads) | 1;  // Odd, so that threads do not meet in a bank.
+  sync();
+  if (n > items * threads) {  // More than was promised: slow, but right.
+    if (thread == 0) sort_alone(keys, values, n, less);
+    sync();
+    return;
+  }
+  const int first = thread * items, count = n - first;
+  Key own_keys[items];
+  Value own_values[items] = {};
+  const auto store = [&] {
+#pragma unroll
+    for (int i = 0; i < items; ++i) {
+      if (i < count) {
+        keys[first + i] = own_keys[i];
+        move_value(values, first + i, own_values, i);
+      }
+    }
+    sync();
+  };
+
+  // Each thread sorts its own items. Copies of its greatest key fill the gap, and a stable sort leaves them there.
+  if (count > 0) {
+    Key greatest = keys[first];
+#pragma unroll
+    for (int i = 0; i < items; ++i) {
+      own_keys[i] = i < count ? keys[first + i] : greatest;
+      if (i < count) move_value(own_values, i, values, first + i);
+      if (less(greatest, own_keys[i])) greatest = own_keys[i];
+    }
+    cub::StableOddEvenSort(own_keys, own_values, less);
+  }
+  store();
+
+  // Runs merge in pairs; each thread finds where its share of the merged run starts.
+  for (int group = 1; group * items < n; group *= 2) {
+    if (count > 0) {
+      const int begin = (thread & -2 * group) * items;
+      const int middle = smaller(begin + group * items, n), end = smaller(middle + group * items, n);
+      int left = begin + cub::MergePath(keys + begin, keys + middle, middle - begin, end - middle, first - begin, less);
+      int right = middle + first - left;
+      Key left_key = keys[smaller(left, n - 1)], right_key = keys[smaller(right, n - 1)];
+#pragma unroll
+      for (int i = 0; i < items; ++i) {
+        const bool from_right = right < end && (left >= middle || less(right_key, left_key));
+        const int from = from_right ? right++ : left++;
+        own_keys[i] = from_right ? right_key : left_key;
+        if (i < count) move_value(own_values, i, values, from);
+        const Key next = keys[smaller(from + 1, n - 1)];
+        left_key = from_right ? left_key : next;
+        right_key = from_right ? next : right_key;
+      }
+    }
+    sync();
+    store();
+  }
+}
+
+}  // namespace detail
+
+// One thread sorts `n` pairs of its own.
+template <class Key, class Value, class Less = detail::key_less>
+POOLALGO_DEVICE void thread_sort_by_key(Key* keys, Value* values, int n, Less less = {}) {
+  detail::sort_alone(keys, values, n, less);
+}
+
+// Every thread of a warp calls it with the same arguments. It synchronises the warp before and after.
+template <int MaxItems, class Key, class Value, class Less = detail::key_less>
+POOLALGO_DEVICE void warp_sort_by_key(Key* keys, Value* values, int n, Less less = {}) {
+  const auto sync = [lanes = detail::lanes_of_warp()] { __syncwarp(lanes); };
+  detail::sort_together<32, MaxItems>(keys, values, n, less, detail::rank_in_warp(), detail::threads_in_warp(), sync);
+}
+
+// Every thread of a block of `Threads` calls it with the same arguments. It synchronises the block before and after.
+template <int Threads, int MaxItems, class Key, class Value, class Less = detail::key_less>
+POOLALGO_DEVICE void block_sort_by_key(Key* keys, Value* values, int n, Less less = {}) {
+  const int thread = detail::rank_in_block(), threads = detail::threads_in_block();
+  detail::sort_together<Threads, MaxItems>(keys, values, n, less, thread, threads, [] { __syncthreads(); });
+}
+
+template <class Key, class Less = detail::key_less>
+POOLALGO_DEVICE void thread_sort(Key* keys, int n, Less less = {}) {
+  thread_sort_by_key(keys, detail::no_values(), n, less);
+}
+
+template <int MaxItems, class Key, class Less = detail::key_less>
+POOLALGO_DEVICE void warp_sort(Key* keys, int n, Less less = {}) {
+  warp_sort_by_key<MaxItems>(keys, detail::no_values(), n, less);
+}
+
+template <int Threads, int MaxItems, class Key, class Less = detail::key_less>
+POOLALGO_DEVICE void block_sort(Key* keys, int n, Less less = {}) {
+  block_sort_by_key<Threads, MaxItems>(keys, detail::no_values(), n, less);
+}
+
+}  // namespace poolalgo

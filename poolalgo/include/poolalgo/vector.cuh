@@ -1,0 +1,126 @@
+// poolalgo::vector<T...>: columns with one count, which any thread can append rows to. C++17.
+#pragma once
+
+#include <cuda/std/tuple>
+#include <cuda/std/type_traits>
+#include <cuda/std/utility>
+#include <poolalgo/detail/block_shape.cuh>
+#include <poolalgo/detail/faults.cuh>
+
+namespace poolalgo {
+namespace detail {
+
+// Hands out a vector's rows. kernel/pointers.py builds it, word for word.
+struct row_source {
+  i64* count;
+  i64* dropped;
+  i64 capacity;
+  u64 raises;
+  fault_log faults;
+
+  // The first of `rows` new rows, some of which may lie past the capacity.
+  POOLALGO_DEVICE i64 take(int rows) const {
+    const i64 first = atomicAdd(reinterpret_cast<u64*>(count), static_cast<u64>(rows));
+    if (first < 0) {
+      faults.note(fault::negative_count, first);
+    } else if (first > capacity - rows) {
+      // Whoever overshoots pulls the count back, and never below the capacity, so no row is handed out twice.
+      atomicMin(count, capacity);
+      const i64 lost = rows - larger(capacity - first, 0ll);
+      if (dropped != nullptr) atomicAdd(reinterpret_cast<u64*>(dropped), static_cast<u64>(lost));
+      if (raises) faults.note(fault::overflow, capacity);
+    }
+    return first;
+  }
+
+  // A row for each calling thread. Lanes that are here together, for the same vector, share one atomic.
+  POOLALGO_DEVICE i64 take_for_thread() const {
+    const u32 peers = __match_any_sync(__activemask(), reinterpret_cast<u64>(count));
+    const int rank = rank_among(peers);
+    const i64 first = rank == 0 ? take(__popc(peers)) : 0;
+    return __shfl_sync(peers, first, __ffs(peers) - 1) + rank;
+  }
+
+  // A row for each thread of the block that wants one, in thread order.
+  POOLALGO_DEVICE i64 take_for_block(bool wanted) const {
+    // Each array is written before one barrier and read before the other, so calls in a loop need no third.
+    __shared__ int warp_rows[32];
+    __shared__ i64 warp_first[32];
+    const int warp = rank_in_block() / 32, lane = rank_in_warp();
+    const u32 lanes = lanes_of_warp(), wanting = __ballot_sync(lanes, wanted);
+    if (lane == 0) warp_rows[warp] = __popc(wanting);
+    __syncthreads();
+    if (warp == 0) {
+      const int last = (threads_in_block() - 1) / 32;
+      const int own = lane <= last ? warp_rows[lane] : 0;
+      int through = own;
+      for (int step = 1; step <= last; step *= 2) {
+        const int before = __shfl_up_sync(lanes, through, step);
+        if (lane >= step) through += before;
+      }
+      const i64 first = lane == last && through > 0 ? take(through) : 0;
+      warp_first[lane] = __shfl_sync(lanes, first, last) + through - own;
+    }
+    __syncthreads();
+    return warp_first[warp] + rank_among(wanting);
+  }
+};
+
+}  // namespace detail
+
+// A view: pass it by value. With const columns it can only be read.
+template <class... T>
+class vector {
+  static_assert(sizeof...(T) > 0, "a poolalgo::vector needs at least one column");
+
+ public:
+  // Over device memory of your own. `count` and `dropped` are 64-bit integers; only `dropped` tells of an overflow.
+  template <class Count>
+  __host__ __device__ vector(T*... columns, long long capacity, Count* count, Count* dropped = nullptr)
+      : columns_{const_cast<cuda::std::remove_const_t<T>*>(columns)...},
+        rows_{reinterpret_cast<long long*>(count), reinterpret_cast<long long*>(dropped), capacity, 0, {}} {
+    static_assert(cuda::std::is_integral_v<Count> && sizeof(Count) == 8, "count must point to a 64-bit integer");
+  }
+
+  // Appends a row, and returns whether it fitted. Any threads may call it, under any divergence.
+  POOLALGO_DEVICE bool push_back(T... items) const { return put(rows_.take_for_thread(), all{}, items...); }
+
+  // Appends a row for each thread with `wanted`, with one atomic. Every thread of the block calls it, on one vector.
+  POOLALGO_DEVICE bool block_push_back(bool wanted, T... items) const {
+    const long long row = rows_.take_for_block(wanted);
+    return wanted && put(row, all{}, items...);
+  }
+
+  // While other threads push, this includes rows that they have not written yet.
+  POOLALGO_DEVICE long long size() const { return detail::larger(detail::smaller(*rows_.count, capacity()), 0ll); }
+
+  __host__ __device__ long long capacity() const { return rows_.capacity; }
+
+  // A reference to the item or, with several columns, a tuple of references: `auto [x, v] = particles[i];`.
+  POOLALGO_DEVICE decltype(auto) operator[](long long row) const { return at(row, all{}); }
+
+ private:
+  using all = cuda::std::index_sequence_for<T...>;
+
+  template <size_t... I>
+  POOLALGO_DEVICE bool put(long long row, cuda::std::index_sequence<I...>, const T&... items) const {
+    static_assert(!(cuda::std::is_const_v<T> || ...), "a poolalgo::vector with const columns cannot be pushed to");
+    if (row < 0 || row >= capacity()) return false;
+    ((static_cast<T*>(columns_[I])[row] = items), ...);
+    return true;
+  }
+
+  template <size_t... I>
+  POOLALGO_DEVICE decltype(auto) at(long long row, cuda::std::index_sequence<I...>) const {
+    if constexpr (sizeof...(T) == 1) {
+      return (static_cast<T*>(columns_[I])[row], ...);
+    } else {
+      return cuda::std::tuple<T&...>(static_cast<T*>(columns_[I])[row]...);
+    }
+  }
+
+  void* columns_[sizeof...(T)];
+  detail::row_source rows_;
+};
+
+}  // namespace poolalgo

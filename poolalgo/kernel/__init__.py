@@ -1,0 +1,1 @@
+"""The user's own CUDA C++ kernels."""
