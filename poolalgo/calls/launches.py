@@ -59,6 +59,7 @@ class Launches:
     def __init__(self, name: str, backend: Backend, slots: int, separate_scratch: bool) -> None:
         self.name = name
         self.multiprocessors = backend.multiprocessors
+        self.shared_bytes = backend.shared_bytes
         self.site = faults.site(name)
         self.stop = Ref(slots)
         self.faults = Argument("fault_log", (backend.faults.address, self.stop, self.site))

@@ -102,6 +102,7 @@ class Backend(abc.ABC):
     xp: Any
     array_type: type
     multiprocessors: int
+    shared_bytes: int  # The most shared memory that a block can have.
     total_memory: int
     runs_kernels: bool
     device_of: Callable[[Array], int | str]
@@ -160,8 +161,8 @@ class Backend(abc.ABC):
         """Host memory that the device can reach at the same address."""
 
     @abc.abstractmethod
-    def own(self, shape: Shape, dtype: DType, size: int, allocate: Callable[[int, int], int], free: Any) -> Array:
-        """An array at `allocate(size, device)`, which calls `free(address, device)` when it and its views are gone."""
+    def own(self, address: int, size: int, shape: Shape, dtype: DType, free: Callable[[int, int], None]) -> Array:
+        """An array that calls `free(address, 0)` when it and its views are gone."""
 
     @abc.abstractmethod
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:

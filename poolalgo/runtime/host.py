@@ -85,6 +85,7 @@ class HostBackend(Backend):
     xp = np
     array_type = np.ndarray
     multiprocessors = 132  # Calls are planned as for a large GPU, so that they take as much scratch as they do there.
+    shared_bytes = 227 << 10
     runs_kernels = False
 
     def __init__(self) -> None:
@@ -135,8 +136,7 @@ class HostBackend(Backend):
     def pinned(self, size: int) -> NDArray[np.uint8]:
         return np.empty(size, np.uint8)
 
-    def own(self, shape: Shape, dtype: DType, size: int, allocate: Callable[[int, int], int], free: Any) -> Array:
-        address = allocate(size, 0) if size else 0
+    def own(self, address: int, size: int, shape: Shape, dtype: DType, free: Callable[[int, int], None]) -> Array:
         return view(address, shape, dtype, None, _Lease(address, free) if size else None)
 
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:

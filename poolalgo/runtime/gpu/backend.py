@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 from cuda import core
 from cuda.bindings import driver as cu
-from cupy.cuda.memory import MemoryPointer, PythonFunctionAllocator, UnownedMemory
+from cupy.cuda.memory import MemoryPointer, UnownedMemory
 from numpy.typing import NDArray
 
 from poolalgo.errors import ArgumentError, ArgumentTypeError, CudaError, StateError
@@ -22,6 +22,7 @@ from poolalgo.runtime.dtypes import DType
 from poolalgo.runtime.foreign import span
 from poolalgo.runtime.gpu import graphs, intake, kernels
 from poolalgo.runtime.gpu.driver import LEGACY_STREAM, PER_THREAD_STREAM, CudaMark, PinnedMemory, check, is_ready
+from poolalgo.runtime.gpu.leases import lease
 
 _MOST_SPARE_EVENTS = 4096
 _OLDEST_ARCHITECTURE = 80
@@ -47,6 +48,7 @@ class CudaBackend(Backend):
         if self.architecture < _OLDEST_ARCHITECTURE:
             raise CudaError(f"{self._core.name} is sm_{self.architecture}; poolalgo needs sm_80 (Ampere) or later")
         self.multiprocessors = self._core.properties.multiprocessor_count
+        self.shared_bytes = self._core.properties.max_shared_memory_per_block_optin
         self.total_memory = check(cu.cuDeviceTotalMem(device))
         self.device_of = operator.attrgetter("data.device_id")
         self.address_of = operator.attrgetter("data.ptr")
@@ -208,8 +210,8 @@ class CudaBackend(Backend):
     def pinned(self, size: int) -> NDArray[np.uint8]:
         return np.asarray(PinnedMemory(size, self._dead_pinned))
 
-    def own(self, shape: Shape, dtype: DType, size: int, allocate: Callable[[int, int], int], free: Any) -> Array:
-        return cupy.ndarray(shape, dtype, PythonFunctionAllocator(allocate, free).malloc(size))
+    def own(self, address: int, size: int, shape: Shape, dtype: DType, free: Callable[[int, int], None]) -> Array:
+        return cupy.ndarray(shape, dtype, lease(address, size, self.device, free))
 
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:
         low, high = span(shape, strides, dtype.itemsize) if strides else (0, int(np.prod(shape)) * dtype.itemsize)

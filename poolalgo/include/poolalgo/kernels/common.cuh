@@ -101,6 +101,12 @@ struct alignas(smaller<int>(sizeof(T) * N, 16)) pack {
   T items[N];
 };
 
+template <class Bits>
+POOLALGO_DEVICE Bits float_image(Bits key, Bits sign, Bits infinity) {
+  const Bits magnitude = key & Bits(sign - 1);
+  return magnitude > infinity ? Bits(sign | (sign - 1)) : key & sign ? Bits(sign - magnitude) : Bits(sign | magnitude);
+}
+
 // The order of sort keys, on their bits: a key comes first when its image is less. NaNs of either sign map to one
 // greatest image and the zeros to one image. Signedness and direction are in `flip`, so types share kernels.
 template <class Bits, bool Floating>
@@ -110,11 +116,7 @@ struct key_order {
   u64 infinity;
 
   POOLALGO_DEVICE Bits operator()(Bits key) const {
-    if constexpr (Floating) {
-      constexpr Bits sign = Bits(1) << (8 * sizeof(Bits) - 1);
-      const Bits magnitude = key & Bits(~sign);
-      key = magnitude > Bits(infinity) ? Bits(~Bits(0)) : key & sign ? Bits(sign - magnitude) : Bits(sign | magnitude);
-    }
+    if constexpr (Floating) key = float_image<Bits>(key, Bits(1) << (8 * sizeof(Bits) - 1), infinity);
     return key ^ Bits(flip);
   }
   // A key that nothing comes after, to fill a tile with.
