@@ -110,6 +110,14 @@ def test_a_view_keeps_its_block(pool):
     assert pool.stats().in_use == 0
 
 
+def test_an_array_in_a_reference_cycle_is_freed(pool):
+    cycle = [pa.empty(KiB, "u1"), pool.xp.empty(KiB, "u1")]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert pool.stats().in_use == 0
+
+
 @every_kind
 def test_stats_trim_and_allocation_never_wait(kind):
     pool = pa.configure("8MiB", kind=kind, staging="1MiB")

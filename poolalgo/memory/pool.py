@@ -62,9 +62,8 @@ class PoolCore:
             ) from None
 
     def empty(self, shape: Shape, dtype: DType, lane: Lane) -> Array:
-        cache = self.cache
-        size = math.prod(shape) * dtype.itemsize
-        return self.backend.own(shape, dtype, size, lambda size, device: cache.allocate(size, lane), cache.free)
+        size, free = math.prod(shape) * dtype.itemsize, self.cache.free
+        return self.backend.own(size and self.cache.allocate(size, lane), size, shape, dtype, free)
 
     def serving_cupy(self) -> contextlib.AbstractContextManager[Any]:
         """Inside the block, this thread's CuPy arrays come from the pool whether it is shared or not."""

@@ -46,10 +46,11 @@ def share_permanently(libraries: frozenset[str]) -> None:
 
 def cupy_allocator(cache: Cache) -> Callable[[int], Any]:
     """What `cupy.cuda.set_allocator` takes."""
-    import cupy
+    from poolalgo.runtime.gpu.leases import lease
 
-    allocate, current_lane = cache.allocate, cache.backend.current_lane
-    return cupy.cuda.PythonFunctionAllocator(lambda size, device: allocate(size, current_lane()), cache.free).malloc
+    allocate, free, current_lane = cache.allocate, cache.free, cache.backend.current_lane
+    device = int(cache.backend.device)
+    return lambda size: lease(size and allocate(size, current_lane()), size, device, free)
 
 
 def share_with_cupy(device: int | str, allocator: Callable[[int], Any] | None) -> None:
