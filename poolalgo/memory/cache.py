@@ -137,6 +137,8 @@ class Cache:
         self._held -= block.size
         self._blocks -= 1
         self.freed.supply.deallocate(block.address, block.size, block.lane)
+        for observer in observers.active:
+            observer.handed_back(self, block.address)
 
     def _miss(self, request: int, bin: int, lane: Lane) -> Block:
         if self.closed:

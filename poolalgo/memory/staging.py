@@ -29,6 +29,7 @@ class Staging:
     def __init__(self, backend: Backend, size: int) -> None:
         self._backend = backend
         self.size = size
+        self.reserved = 0
         self._slabs: list[Any] = []
         self._free = FreeList()
         self._busy: collections.deque[Transfer] = collections.deque()
@@ -40,6 +41,7 @@ class Staging:
         return len(self._slabs) - 1
 
     def _add_slab(self, size: int) -> None:
+        self.reserved += size
         self._slabs.append(self._backend.pinned(size))
         self._free.add_slab(self._slabs[-1].ctypes.data, size)
 

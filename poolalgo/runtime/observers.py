@@ -16,6 +16,9 @@ class Observer:
     def freed(self, pool: Any, address: int) -> None:
         """A block went out of use. The allocator's lock is held."""
 
+    def handed_back(self, pool: Any, address: int) -> None:
+        """An idle block left the cache. The allocator's lock is held."""
+
     def grew(self, pool: Any, size: int) -> None:
         """The pool took `size` more bytes from the driver."""
 
