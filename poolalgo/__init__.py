@@ -3,10 +3,12 @@
 The names here are the public API; the subpackages, `distributed` aside, are private.
 """
 
+from poolalgo.algorithms.expand import expand
 from poolalgo.algorithms.indexing import gather, scatter
 from poolalgo.algorithms.merge import merge, merge_by_key, searchsorted
 from poolalgo.algorithms.scan import offsets, scan
 from poolalgo.algorithms.select import nonzero, partition, select
+from poolalgo.algorithms.sort import argsort, sort, sort_by_key
 from poolalgo.algorithms.transform import transform
 from poolalgo.arrays.copying import copy
 from poolalgo.arrays.creation import arange, asarray, empty, from_pointer, full, pointer, zeros
@@ -54,6 +56,7 @@ __all__ = [
     "Timeout",
     "Vector",
     "arange",
+    "argsort",
     "asarray",
     "audit",
     "capture",
@@ -62,6 +65,7 @@ __all__ = [
     "current_pool",
     "current_stream",
     "empty",
+    "expand",
     "fetch",
     "from_pointer",
     "full",
@@ -78,6 +82,8 @@ __all__ = [
     "scatter",
     "searchsorted",
     "select",
+    "sort",
+    "sort_by_key",
     "tag",
     "to_host",
     "transform",

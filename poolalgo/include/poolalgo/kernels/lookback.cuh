@@ -103,6 +103,11 @@ class tile_chain {
     if (ticket == (loops ? tiles_ : 0) + gridDim.x - 1) close(finish);
   }
 
+  template <class Body>
+  POOLALGO_DEVICE void run(Body body) {
+    run(body, [](const T&) {});
+  }
+
   // `total` is that of the calling warp's stretch. When this returns, all earlier tiles have reached their own call.
   POOLALGO_DEVICE T prefix(i64 tile, const T& total) {
     __shared__ T of_warp[Tiling::warps];

@@ -32,6 +32,12 @@ struct tiling {
   }
 };
 
+// A pack whose small items stay together in words; otherwise each would take a register.
+template <class T, int N>
+using word_of = conditional<(sizeof(T) < 4 && sizeof(T) * N >= 4), u32, T>;
+template <class T, int N>
+using words_of = pack<word_of<T, N>, sizeof(T) * N / sizeof(word_of<T, N>)>;
+
 // A thread's rows of some columns. Rows past the end are zeros.
 template <class Tiling, class... T>
 class thread_rows {
@@ -55,17 +61,14 @@ class thread_rows {
  private:
   static constexpr int width = Tiling::width;
 
-  // Small items stay packed in words, or each would take a register.
   template <class U>
   struct column {
-    using word = conditional<(sizeof(U) < 4 && sizeof(U) * width >= 4), u32, U>;
-    using words = pack<word, sizeof(U) * width / sizeof(word)>;
-    words rounds[Tiling::packs];
+    words_of<U, width> rounds[Tiling::packs];
   };
 
   template <class U>
   static POOLALGO_DEVICE void load(column<U>& into, const U* from) {
-    const auto* packs = reinterpret_cast<const typename column<U>::words*>(from) + Tiling::lane();
+    const auto* packs = reinterpret_cast<const words_of<U, width>*>(from) + Tiling::lane();
 #pragma unroll
     for (int round = 0; round < Tiling::packs; ++round) into.rounds[round] = packs[round * 32];
   }
@@ -79,13 +82,13 @@ class thread_rows {
       for (int u = 0; u < width; ++u) {
         if (const int at = Tiling::place(round * width + u); at < filled) loaded.items[u] = from[at];
       }
-      into.rounds[round] = bit_cast<typename column<U>::words>(loaded);
+      into.rounds[round] = bit_cast<words_of<U, width>>(loaded);
     }
   }
 
   template <class U>
   static POOLALGO_DEVICE void extract(U& item, const column<U>& from, int i) {
-    constexpr int per_word = sizeof(typename column<U>::word) / sizeof(U);
+    constexpr int per_word = sizeof(word_of<U, width>) / sizeof(U);
     const auto word = from.rounds[i / width].items[i % width / per_word];
     if constexpr (per_word == 1) {
       item = word;
@@ -100,6 +103,37 @@ class thread_rows {
 template <class Tiling, class... T>
 POOLALGO_DEVICE thread_rows<Tiling, T...> load_rows(columns<T...> from, i64 start, int filled) {
   return {from, start, filled};
+}
+
+// Stores row_at(i) as each of the thread's items, one by one.
+template <class Tiling, class RowAt, class... T>
+POOLALGO_DEVICE void store_singly(columns<T...> to, i64 start, int filled, RowAt row_at) {
+#pragma unroll
+  for (int i = 0; i < Tiling::items; ++i) {
+    if (Tiling::place(i) < filled) to.store(start + Tiling::place(i), row_at(i));
+  }
+}
+
+// The same, in packs where it can.
+template <class Tiling, class RowAt, class... T>
+POOLALGO_DEVICE void store_rows(columns<T...> to, i64 start, int filled, RowAt row_at) {
+  constexpr int width = Tiling::width;
+  if (filled < Tiling::warp_items || !to.aligned()) return store_singly<Tiling>(to, start, filled, row_at);
+#pragma unroll
+  for (int round = 0; round < Tiling::packs; ++round) {
+    for_each_index<sizeof...(T)>([&]<int C>(constant<C>) {
+      [&]<class U>(U* column) {
+        pack<U, width> packed;
+#pragma unroll
+        for (int u = 0; u < width; ++u) {
+          const row<T...> items = row_at(round * width + u);
+          packed.items[u] = get<C>(items);
+        }
+        reinterpret_cast<words_of<U, width>*>(column + start)[round * 32 + Tiling::lane()] =
+            bit_cast<words_of<U, width>>(packed);
+      }(get<C>(to.pointers));
+    });
+  }
 }
 
 // Rows in shared memory, a column at a time so that neighbours fall in different banks.
@@ -136,6 +170,14 @@ POOLALGO_DEVICE T from_lane(const T& value, int source) {
 #pragma unroll
   for (u32& word : words) word = __shfl_sync(all_lanes, word, source);
   return bit_cast<T>(words);
+}
+
+// What comes before each lane's pack, given the `last` item of its pack in this round and in the one before.
+template <class T>
+POOLALGO_DEVICE T from_previous_pack(const T& last, const T& last_of_previous_round) {
+  T sent = last;
+  if (threadIdx.x % 32 == 31) sent = last_of_previous_round;
+  return from_lane(sent, (threadIdx.x - 1) % 32);
 }
 
 // Each lane's value combined with those of the `reach` lanes before it, always in the same order.

@@ -1,0 +1,173 @@
+"""Prefix scans, whole or in segments, and offsets from counts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poolalgo.algorithms.host_operators import HostOperator
+from poolalgo.algorithms.operators import Operator, take_operator
+from poolalgo.algorithms.segments import Segments, find_segments
+from poolalgo.algorithms.tiles import Tiling, launch_chain
+from poolalgo.calls.arguments import Argument, aggregate
+from poolalgo.calls.call import Call
+from poolalgo.calls.operands import Column, Form, Length, Table
+from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.errors import ArgumentTypeError
+from poolalgo.runtime.dtypes import DType, as_dtype
+from poolalgo.runtime.faults import Fault
+
+THREADS = 256
+RESIDENT = 4
+SEGMENTED_RESIDENT = 3
+HELD_BYTES = 128  # For each thread, in registers.
+MOST_ITEMS = 32  # A thread's heads are the bits of one word.
+
+
+def scan(
+    values: Any,
+    op: Any = "sum",
+    *,
+    exclusive: bool = False,
+    init: Any = None,
+    segments: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """Each item combined with `init` and those before it; with `exclusive`, without the item itself.
+
+    The scan starts anew in each of `segments`, or in each row of a 2-D array.
+    """
+    call = Call("scan", stream)
+    dtypes = call.table("values", values)
+    call.optional_table("segments", segments)
+    choice = take_operator(call, values, dtypes, op, init, dtype, out)
+    return call.run(_scan, out, choice, flag("scan: exclusive", exclusive))
+
+
+def offsets(counts: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
+    """The running sums of `counts` from 0, so one longer: the `segments` of those lengths."""
+    call = Call("offsets", stream)
+    call.table("counts", counts)
+    return call.run(_offsets, out, None if dtype is None else as_dtype(dtype, "offsets: dtype"))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise ArgumentTypeError(f"{name} is {value!r:.40}; give True or False")
+    return bool(value)
+
+
+def _scan(plan: Plan, values: Table, given: Table | None, *taken: Any) -> HostVersion:
+    exclusive: bool = taken[-1]
+    rows = plan.rows(values)
+    segments = find_segments(plan, values, given, rows)
+    op = Operator(plan, values, taken)
+    row_shape = values.columns[0].row_shape
+    result = plan.result(Form.of(*op.dtypes, row_shape=row_shape, is_tuple=values.is_tuple), rows, over_any=[values])
+    if segments is None:
+        arguments = rows, op, op.reading(values), op.writing(result), exclusive
+        tiling = _tiling(RESIDENT, values.dtypes, op.accumulators, op.dtypes)
+        launch_chain(plan, "scan.cuh", "scan", *arguments, tiling=tiling, items=rows, carried=op.accumulators)
+    else:
+        plan_from_heads(plan, rows, op, values, result, _heads(plan, segments), exclusive)
+
+    def on_host(note: Note, columns: Columns, given: Columns | None, *taken: Any) -> list[Columns]:
+        bounds = segments.on_host(note, columns, given) if segments else np.array([0, len(columns[0])])
+        scanned = scan_on_host(op, op.on_host(taken), columns, bounds, exclusive)
+        return [tuple(column.reshape(columns[0].shape) for column in scanned)]
+
+    return on_host
+
+
+def _heads(plan: Plan, segments: Segments) -> Argument:
+    if segments.width is not None:
+        return Argument("row_heads", (segments.width,))
+    heads = aggregate("marked_heads", plan.zeroed(np.uint32, -(-segments.items // 32)), segments)
+    plan.launch("heads.cuh", "mark_heads", heads, grid=plan.grid(segments.capacity, THREADS, 16), threads=THREADS)
+    return heads
+
+
+def plan_from_heads(
+    plan: Plan,
+    rows: Length,
+    op: Operator,
+    values: Table,
+    result: Table,
+    heads: Argument,
+    exclusive: bool,
+    keys: Sequence[DType] = (),
+) -> None:
+    """Scan all items of `values`, starting anew where `heads` (see kernels/heads.cuh), which loads `keys`, says."""
+    width = values.columns[0].row_bytes // values.dtypes[0].itemsize
+    launch_chain(
+        plan,
+        "scan.cuh",
+        "scan_segments",
+        *(rows, width, op, op.reading(values), op.writing(result), heads, exclusive),
+        tiling=_tiling(SEGMENTED_RESIDENT, (*values.dtypes, *keys), op.accumulators, op.dtypes),
+        items=Length(rows.capacity * width, rows.counts),
+        carried=[np.dtype(np.uint32), *op.accumulators],
+    )
+
+
+def scan_on_host(op: Operator, host: HostOperator, columns: Columns, bounds: NDArray[Any], exclusive: bool) -> Columns:
+    """Flat columns, scanned within each `bounds[i] : bounds[i + 1]` and only converted outside."""
+    inside, sizes = slice(bounds[0], bounds[-1]), np.diff(bounds)
+    heads = bounds[:-1][sizes > 0] - bounds[0]
+    items = tuple(column[inside] for column in host.lift(columns))
+    initial = host.initial(len(heads))
+    if op.has_init:
+        for column, first in zip(items, host.combine(initial, tuple(column[heads] for column in items)), strict=True):
+            column[heads] = first
+    items = host.scan(items, np.arange(len(items[0])) - heads.repeat(sizes[sizes > 0]) if len(heads) > 1 else None)
+    if exclusive:
+        items = tuple(np.roll(column, 1) for column in items)
+        for column, first in zip(items, initial, strict=True):
+            column[heads] = first
+    results = host.finish(tuple(column.reshape(-1) for column in columns))
+    for result, column in zip(results, host.finish(items), strict=True):
+        result[inside] = column
+    return results
+
+
+def _offsets(plan: Plan, counts: Table, asked: DType | None) -> HostVersion:
+    counts.single(kinds="biu")
+    rows = plan.rows(counts)
+    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
+    if dtype.kind not in "iu":
+        raise ArgumentTypeError(f"{'out' if asked is None else 'dtype'} is {dtype}: offsets need an integer type")
+    sink, (result,) = plan.found(rows.capacity + 1, Form.of(dtype), over=[counts], is_vector=bool(rows.counts))
+    plan_offsets(plan, counts, result.columns[0], sink)
+    return lambda note, counts: [(offsets_on_host(note, counts[0]).astype(dtype),)]
+
+
+def plan_offsets(plan: Plan, counts: Table, into: Column, sink: Argument | None = None) -> None:
+    """Write 0 and the running sums of `counts` to `into`. A negative count is a fault, and counts as 0."""
+    rows, wide = counts.length, [np.dtype(np.uint64)]
+    launch_chain(
+        plan,
+        "scan.cuh",
+        "offsets",
+        *(rows, counts, Table("offsets", (into.bits,), rows), sink or plan.sink(into.capacity)),
+        tiling=_tiling(RESIDENT, counts.dtypes, wide, [into.dtype]),
+        items=Length(rows.capacity + 1, rows.counts),
+        carried=wide,
+    )
+
+
+def offsets_on_host(note: Note, counts: NDArray[Any]) -> NDArray[np.int64]:
+    """What `plan_offsets` writes."""
+    wide = counts.astype(np.int64)
+    if (wide < 0).any():
+        note(Fault.NEGATIVE_COUNT, int(wide[wide < 0][0]))
+    return np.concatenate([[0], wide.clip(0).cumsum()])
+
+
+def _tiling(resident: int, loaded: Sequence[DType], held: Sequence[DType], stored: Sequence[DType]) -> Tiling:
+    """Packs as wide as the widest column allows, so that every load and store of a warp is contiguous."""
+    row_bytes = max(sum(dtype.itemsize for dtype in dtypes) for dtypes in (loaded, held))
+    widest = max(dtype.itemsize for dtype in (*loaded, *stored))
+    return Tiling.fitting(THREADS, resident, min(HELD_BYTES // row_bytes, MOST_ITEMS), 16 // widest)
