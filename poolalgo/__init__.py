@@ -9,6 +9,7 @@ from poolalgo.algorithms.merge import merge, merge_by_key, searchsorted
 from poolalgo.algorithms.scan import offsets, scan
 from poolalgo.algorithms.select import nonzero, partition, select
 from poolalgo.algorithms.sort import argsort, sort, sort_by_key
+from poolalgo.algorithms.top_k import top_k
 from poolalgo.algorithms.transform import transform
 from poolalgo.arrays.copying import copy
 from poolalgo.arrays.creation import arange, asarray, empty, from_pointer, full, pointer, zeros
@@ -86,6 +87,7 @@ __all__ = [
     "sort_by_key",
     "tag",
     "to_host",
+    "top_k",
     "transform",
     "zeros",
 ]

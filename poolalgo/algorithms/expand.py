@@ -1,0 +1,47 @@
+"""Turning counts into items."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from poolalgo.algorithms.indexing import index_dtype
+from poolalgo.algorithms.scan import offsets_on_host, plan_offsets
+from poolalgo.arrays.checks import whole_number
+from poolalgo.calls.call import Call
+from poolalgo.calls.operands import Form, Table
+from poolalgo.calls.plan import Columns, HostVersion, Note, Plan, Truncated
+
+THREADS = 256
+ITEMS = 8
+BLOCKS_PER_MULTIPROCESSOR = 32
+
+
+def expand(counts: Any, capacity: int, *, out: Any = None, stream: Any = None) -> Any:
+    """Vectors `(owner, rank)` with `counts[i]` items for each `i`: their owner is `i`, and their ranks count from 0."""
+    capacity = whole_number("expand: capacity", capacity)
+    call = Call("expand", stream)
+    call.table("counts", counts)
+    return call.run(_expand, out, capacity, parts=2)
+
+
+def _expand(plan: Plan, counts: Table, capacity: int) -> HostVersion:
+    counts.single(kinds="biu")
+    rows = counts.length
+    dtypes = index_dtype(plan, rows.capacity - 1, 0), index_dtype(plan, capacity - 1, 1)
+    sink, results = plan.found(capacity, *map(Form.of, dtypes))
+    offsets = plan.scratch("i8", rows.capacity + 1)
+    plan_offsets(plan, counts, offsets)
+    grid = plan.grid(results[0].length.capacity, THREADS * ITEMS, BLOCKS_PER_MULTIPROCESSOR)
+    arguments = rows, offsets, *(result.columns[0].bits for result in results), sink
+    plan.launch("expand.cuh", "expand", *arguments, grid=grid, threads=THREADS, tuning=[ITEMS])
+
+    def on_host(note: Note, counts: Columns) -> Sequence[Columns]:
+        starts = offsets_on_host(note, counts[0])
+        total = min(int(starts[-1]) % 2**64, 2**63 - 1)  # A sum that wraps around is an overflow like any other.
+        items = np.arange(min(total, capacity))
+        owners = np.searchsorted(starts[1:-1], items, "right")
+        columns = owners, items - starts[owners]
+        return [Truncated.of((column.astype(dtype),), total) for column, dtype in zip(columns, dtypes, strict=True)]
+
+    return on_host

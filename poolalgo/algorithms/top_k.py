@@ -1,0 +1,181 @@
+"""The best k keys of an array, or of each of its rows. kernels/top_k.cuh explains the method."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from poolalgo.algorithms.indexing import index_dtype
+from poolalgo.algorithms.ordering import host_images, key_order
+from poolalgo.algorithms.segments import find_segments
+from poolalgo.arrays.checks import whole_number
+from poolalgo.calls import moves
+from poolalgo.calls.arguments import Argument, Passable, aggregate
+from poolalgo.calls.call import Call
+from poolalgo.calls.operands import Column, Form, Length, Table
+from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+
+THREADS = 256
+UNROLL = 4
+BLOCKS_PER_MULTIPROCESSOR = 64
+BLOCK_SHAPES = {64: (32, 2), 256: (32, 8), 1024: (128, 8), 4096: (256, 16), 16384: (1024, 16)}  # Threads and items.
+GROUP = 32
+MOST_K_IN_A_BLOCK = 1024
+MOST_ITEMS_FOR_ONE_LAUNCH = 2**19  # Below this a second launch costs more than a tree of minima saves.
+SHORTLIST_GROUP = 16
+LEAST_SHORTLIST_GAIN = 4  # A shortlist must be this many times shorter than its row.
+_MOST_LEVELS = 12  # As in `minima_tree`.
+
+
+def top_k(keys: Any, k: int, *, largest: bool = True, out: Any = None, stream: Any = None) -> Any:
+    """`(keys, indices)` of the `k` largest or smallest keys: best first, ties by position; for 2-D keys, of each row.
+
+    Fewer than `k` keys give what there is.
+    """
+    k = whole_number("top_k: k", k)
+    call = Call("top_k", stream)
+    call.table("keys", keys)
+    return call.run(_top_k, out, k, bool(largest), parts=2)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    """`key_rows` in C++."""
+
+    rows: Length
+    width: Length
+    is_flat: bool
+
+    @property
+    def argument(self) -> Argument:
+        return aggregate("key_rows", self.rows, self.width)
+
+    def scratch(self, plan: Plan, dtype: Any, width: int) -> Column:
+        return plan.scratch(dtype, (self.rows.capacity, width))
+
+
+def _top_k(plan: Plan, keys: Table, k: int, largest: bool) -> HostVersion:
+    segments = find_segments(plan, keys.require(ndim=(1, 2)), None, keys.length)
+    if segments is None:
+        shape = _Rows(Length(1), keys.length, True)
+    else:
+        shape = _Rows(keys.length, Length(segments.width or 0), False)
+    k = min(k, shape.width.capacity)
+    dtype = index_dtype(plan, shape.width.capacity - 1, 1)
+    row_shape = () if shape.is_flat else (k,)
+    forms = Form.of(*keys.dtypes, row_shape=row_shape, is_tuple=keys.is_tuple), Form.of(dtype, row_shape=row_shape)
+    capacity = k if shape.is_flat else shape.rows.capacity
+    sink, (best, indices) = plan.found(capacity, *forms, is_vector=bool(keys.length.counts))
+    members = best.flat.bits, indices.columns[0].flat.bits, k, int(shape.is_flat), sink
+    result = aggregate(f"top_k_result<{{}}, u{8 * dtype.itemsize}>", *members)
+    is_for_a_block = k <= MOST_K_IN_A_BLOCK and len(keys.columns) == 1
+    (_choose_in_blocks if is_for_a_block else _choose_by_sorting)(plan, shape, keys.flat, k, largest, result)
+
+    def on_host(note: Note, keys: Columns) -> Sequence[Columns]:
+        order = np.lexsort([host_images(column, largest) for column in reversed(keys)])[..., :k]
+        return [tuple(np.take_along_axis(column, order, -1) for column in keys), (order.astype(dtype),)]
+
+    return on_host
+
+
+def _minima(
+    plan: Plan, shape: _Rows, shift: int, group: int, level: Column, order: Argument, count: Argument | None = None
+) -> Column:
+    """The level above `level`, whose nodes each cover 2**shift keys."""
+    minima = shape.scratch(plan, level.flat.bits.dtype, -(-shape.width.capacity // (group << shift)))
+    grid = plan.grid(minima.size * group * level.dtype.itemsize, THREADS * UNROLL * 16, BLOCKS_PER_MULTIPROCESSOR)
+    arguments = shape, shift, level.flat.bits, order, minima, count or plan.sink(0)
+    plan.launch("top_k.cuh", "group_minima", *arguments, grid=grid, threads=THREADS, tuning=[group, UNROLL])
+    return minima
+
+
+def _choose_in_blocks(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bool, result: Argument) -> None:
+    (column,), width, most = keys.columns, shape.width.capacity, max(BLOCK_SHAPES)
+    shift = min(GROUP, most // max(k, 1)).bit_length() - 1
+    needed = max(k << shift, 256)
+    if k == 0 or (width <= most and (width <= 2 * needed or column.size <= MOST_ITEMS_FOR_ONE_LAUNCH)):
+        needed = width if k else 0
+    elif column.size <= MOST_ITEMS_FOR_ONE_LAUNCH:
+        needed = max(needed, min(-(-width >> shift), most))
+    room = min(size for size in BLOCK_SHAPES if size >= needed)
+
+    order, levels = key_order(column.dtype, largest), [column.bits]
+    while k and width > room << shift * (len(levels) - 1):
+        level_order = order if len(levels) == 1 else key_order(levels[0].dtype)
+        levels.append(_minima(plan, shape, shift * (len(levels) - 1), 1 << shift, levels[-1], level_order))
+    pointers: list[Passable] = [*levels[1:], *[0] * (_MOST_LEVELS + 1 - len(levels))]
+    tree = aggregate(f"minima_tree<u{8 * column.dtype.itemsize}>", len(levels) - 1, shift, *pointers)
+    threads, items = BLOCK_SHAPES[room]
+    plan.launch(
+        "top_k.cuh",
+        "top_k",
+        *(shape, keys.bits, order, tree, result),
+        grid=plan.grid(shape.rows.capacity, 1, BLOCKS_PER_MULTIPROCESSOR),
+        threads=threads,
+        tuning=[threads, items],
+        resident=1024 // threads if column.dtype.itemsize < 8 else 1,
+        shared=24 * k,
+    )
+
+
+def _choose_by_sorting(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bool, result: Argument) -> None:
+    width = shape.width.capacity
+    position = np.dtype("u4" if width <= 2**32 else "u8")
+    groups: Passable = Argument(f"u{8 * position.itemsize}*", (0,))
+    shift = SHORTLIST_GROUP.bit_length() - 1
+    is_shortened = len(keys.columns) == 1 and width >= LEAST_SHORTLIST_GAIN * k << shift
+    if is_shortened:
+        order = key_order(keys.dtypes[0], largest)
+        groups = _best_groups(plan, shape, keys.columns[0], order, k, position)
+    shortlist = aggregate(f"shortlist<u{8 * position.itemsize}>", groups, k, shift)
+    if is_shortened:
+        width = k << shift
+        images = shape.scratch(plan, keys.bits.dtypes[0], width)
+        _launch(plan, "shortlist_images", images.size, shape, keys.columns[0].bits, order, shortlist, images)
+        ranked = _argsort(plan, dataclasses.replace(shape, width=Length(width)), [images], position)
+    else:
+        ranked = _argsort(plan, shape, keys.columns, position, largest)
+    _launch(plan, "first_k", shape.rows.capacity * k, shape, keys.bits, shortlist, ranked, width, result)
+
+
+def _best_groups(plan: Plan, shape: _Rows, keys: Column, order: Argument, k: int, position: Any) -> Column:
+    """The numbers of each row's k groups with the least minima, ascending."""
+    width, count = Length(-(-shape.width.capacity // SHORTLIST_GROUP)), None
+    if shape.width.counts:
+        width, count = plan.scratch_length(width.capacity)
+    minima = _minima(plan, shape, 0, SHORTLIST_GROUP, keys, order, count)
+    ranked = _argsort(plan, dataclasses.replace(shape, width=width), [minima], position)
+    groups = shape.scratch(plan, position, k)
+    strides = width.capacity * position.itemsize, position.itemsize
+    moves.move(plan, shape.rows, Column(position, groups.shape, ranked.address, strides), groups)
+    _sort(plan, dataclasses.replace(shape, width=width.at_most(k)), [groups], None, False)
+    return groups
+
+
+def _argsort(plan: Plan, shape: _Rows, keys: Sequence[Column], position: Any, descending: bool = False) -> Column:
+    indices = shape.scratch(plan, position, shape.width.capacity)
+    _sort(plan, shape, keys, indices, descending)
+    return indices
+
+
+def _sort(plan: Plan, shape: _Rows, keys: Sequence[Column], indices: Column | None, descending: bool) -> None:
+    """Sort each row: into `indices` if given, and otherwise in place."""
+    from poolalgo.algorithms.sort import plan_sort
+
+    rows, segments = shape.width, None
+    if not shape.is_flat:
+        matrix = Column(keys[0].dtype, (shape.rows.capacity, shape.width.capacity), keys[0].address)
+        rows, segments = (
+            Length(matrix.size),
+            find_segments(plan, Table("keys", (matrix,), shape.rows), None, shape.rows),
+        )
+    table = Table("keys", tuple(column.flat for column in keys), rows)
+    into = Table("indices", (indices.flat,), rows) if indices else None
+    with plan.scope():
+        plan_sort(plan, rows, table, None if into else table, None, into, descending=descending, segments=segments)
+
+
+def _launch(plan: Plan, function: str, items: int, *arguments: Passable) -> None:
+    grid = plan.grid(items, THREADS, BLOCKS_PER_MULTIPROCESSOR)
+    plan.launch("top_k.cuh", function, *arguments, grid=grid, threads=THREADS)

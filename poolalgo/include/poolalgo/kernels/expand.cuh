@@ -1,0 +1,43 @@
+#pragma once
+
+#include <poolalgo/kernels/sorted_keys.cuh>
+
+namespace poolalgo::detail {
+
+// Tiles are cut from the output, so one huge count spreads over the grid as many small ones do. Two warps find the
+// owners at a tile's ends, and each item then searches between those.
+template <int Items, class Owner, class Rank>
+POOLALGO_DEVICE void expand(length rows, const i64* offsets, Owner* owners, Rank* ranks, const sink& to) {
+  __shared__ i64 ends[2];
+  const i64 count = rows.get(), tile_size = blockDim.x * Items;
+  const i64 total = smaller<u64>(offsets[count], ~0ull >> 1), n = smaller(total, to.capacity);
+  if (grid_thread() == 0) to.commit(total);
+
+  for (i64 start = blockIdx.x * tile_size; start < n; start += gridDim.x * tile_size) {
+    if (threadIdx.x < 64) {
+      const i64 item = threadIdx.x < 32 ? start : smaller(start + tile_size, n) - 1;
+      const i64 owner = warp_partition_point(0, count - 1, [&](i64 i) { return offsets[i + 1] <= item; });
+      if (threadIdx.x % 32 == 0) ends[threadIdx.x / 32] = owner;
+    }
+    __syncthreads();
+    const i64 first = start + threadIdx.x, low = ends[0], high = ends[1];
+    __syncthreads();
+
+    const i64* found[Items];
+#pragma unroll
+    for (int u = 0; u < Items; ++u) found[u] = offsets + low;
+    for (i64 left = high - low + 1; left > 1; left -= left / 2) {
+#pragma unroll
+      for (int u = 0; u < Items; ++u) found[u] += found[u][left / 2] <= first + u * blockDim.x ? left / 2 : 0;
+    }
+#pragma unroll
+    for (int u = 0; u < Items; ++u) {
+      if (const i64 item = first + u * blockDim.x; item < n) {
+        ranks[item] = Rank(item - *found[u]);
+        owners[item] = Owner(found[u] - offsets);
+      }
+    }
+  }
+}
+
+}  // namespace poolalgo::detail
