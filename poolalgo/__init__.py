@@ -4,8 +4,11 @@ The names here are the public API; the subpackages, `distributed` aside, are pri
 """
 
 from poolalgo.algorithms.expand import expand
+from poolalgo.algorithms.histogram import bincount, histogram
 from poolalgo.algorithms.indexing import gather, scatter
 from poolalgo.algorithms.merge import merge, merge_by_key, searchsorted
+from poolalgo.algorithms.reduce import argmax, argmin, reduce
+from poolalgo.algorithms.runs import reduce_by_key, run_length_encode, scan_by_key, unique
 from poolalgo.algorithms.scan import offsets, scan
 from poolalgo.algorithms.select import nonzero, partition, select
 from poolalgo.algorithms.sort import argsort, sort, sort_by_key
@@ -57,9 +60,12 @@ __all__ = [
     "Timeout",
     "Vector",
     "arange",
+    "argmax",
+    "argmin",
     "argsort",
     "asarray",
     "audit",
+    "bincount",
     "capture",
     "configure",
     "copy",
@@ -72,6 +78,7 @@ __all__ = [
     "full",
     "gather",
     "get_include",
+    "histogram",
     "merge",
     "merge_by_key",
     "nonzero",
@@ -79,7 +86,11 @@ __all__ = [
     "partition",
     "pointer",
     "prepare",
+    "reduce",
+    "reduce_by_key",
+    "run_length_encode",
     "scan",
+    "scan_by_key",
     "scatter",
     "searchsorted",
     "select",
@@ -89,5 +100,6 @@ __all__ = [
     "to_host",
     "top_k",
     "transform",
+    "unique",
     "zeros",
 ]

@@ -1,0 +1,169 @@
+"""Counts, or sums of weights, by bin."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from poolalgo.algorithms.equal_bins import EqualBins, comparable, take_range
+from poolalgo.arrays.checks import whole_number
+from poolalgo.calls import moves
+from poolalgo.calls.arguments import Argument, aggregate
+from poolalgo.calls.call import Call, is_scalar
+from poolalgo.calls.operands import Column, Form, Length, Table
+from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.errors import ArgumentError
+from poolalgo.runtime.dtypes import DType, c_name, is_float
+from poolalgo.runtime.faults import Fault
+
+THREADS = 1024
+BLOCKS_PER_MULTIPROCESSOR = 1
+THREAD_ITEMS = 16  # What a thread loads at once, in at most MOST_LOADS packs.
+MOST_LOADS = 4
+BLOCK_ITEMS = 16384  # Each block clears and merges all its bins, so fewer items do not pay for another block.
+SHARED_BYTES = 96 * 1024  # Bins that fit in this are private to each block. Every card from sm_80 on has as much.
+CACHED_BINS = 4096  # Otherwise a block keeps this many.
+
+MOST_BINS = 2**31 - 1
+
+
+def bincount(
+    values: Any, length: int, *, weights: Any = None, dtype: Any = None, out: Any = None, stream: Any = None
+) -> Any:
+    """How often each of 0..length-1 occurs in `values`, or the sum of its `weights`. Any other value is a fault."""
+    if type(length) is not int or not 0 <= length <= MOST_BINS:
+        length = whole_number("bincount: length", length, 0, MOST_BINS)
+    call = Call("bincount", stream)
+    call.table("values", values)
+    call.optional_table("weights", weights)
+    return call.run(_bincount, out, length, dtype)
+
+
+def histogram(
+    values: Any, bins: Any, range: Any = None, *, dtype: Any = None, out: Any = None, stream: Any = None
+) -> Any:
+    """The counts of numpy.histogram. `bins` is a number of equal bins over `range`, or an array of edges."""
+    call = Call("histogram", stream)
+    call.table("values", values)
+    if is_scalar(bins) or isinstance(bins, str):
+        count = whole_number("histogram: bins", bins, 1, MOST_BINS)
+        return call.run(_equal_histogram, out, count, take_range(range), dtype)
+    if range is not None:
+        raise ArgumentError("histogram: bins is not a number, and edges set their own range: leave out range")
+    call.table("bins", bins)
+    return call.run(_edge_histogram, out, dtype)
+
+
+def _bincount(plan: Plan, values: Table, weights: Table | None, length: int, asked: Any) -> HostVersion:
+    column = values.single(kinds="biu")
+    columns, usual = [column.bits], np.dtype(np.int64)
+    if weights is not None:
+        columns.append(weights.single())
+        weight = columns[1].dtype
+        usual = weight if is_float(weight) else np.dtype(np.uint64) if weight.kind == "u" else usual
+    (dtype,) = plan.dtypes([usual], asked)
+    sign = (column.dtype.kind == "i") << 8 * column.dtype.itemsize - 1
+    bins = Argument("index_bins", (length, min(length, sign or length), sign))
+    inputs = Table("values", tuple(columns), plan.rows(values, weights))
+    _count(plan, bins, inputs, plan.result(Form.of(dtype), Length(length)), plan.sink(length))
+
+    def on_host(note: Note, values: Columns, weights: Columns | None) -> list[Columns]:
+        indices = values[0].astype(np.uint8) if values[0].dtype.kind == "b" else values[0]
+        good = (indices >= 0) & (indices < length)
+        if not good.all():
+            note(Fault.INDEX, int(indices[good.argmin()]))
+        indices = indices[good].astype(np.intp)
+        if weights is None:
+            return [(np.bincount(indices, minlength=length).astype(dtype),)]
+        totals = np.zeros(length, np.float64 if is_float(dtype) else np.uint64)
+        np.add.at(totals, indices, weights[0][good].astype(totals.dtype))
+        return [(totals.astype(dtype),)]
+
+    return on_host
+
+
+def _equal_histogram(plan: Plan, values: Table, count: int, ends: tuple[Any, ...], asked: Any) -> HostVersion:
+    bins = EqualBins(_samples(values).dtype, count, *ends[:2])
+    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
+    _count(plan, bins.argument, values, plan.result(Form.of(dtype), Length(count)), plan.sink(count))
+    return lambda note, values: [(np.bincount(bins.on_host(values[0]), minlength=count).astype(dtype),)]
+
+
+def _edge_histogram(plan: Plan, values: Table, edges: Table, asked: Any) -> HostVersion:
+    column = edges.single()
+    common = np.result_type(comparable(_samples(values).dtype), comparable(column.dtype))
+    common = np.dtype(np.float32) if common == np.float16 else common
+    if not (column.capacity or edges.length.counts) or column.capacity > MOST_BINS + 1:
+        raise ArgumentError(f"bins has {column.capacity} edges; give 1 to {MOST_BINS + 1}, one more than the bins")
+    count = max(column.capacity - 1, 0)
+    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
+    if edges.length.counts:
+        sink, (result,) = plan.found(count, Form.of(dtype))
+    else:
+        sink, result = plan.sink(count), plan.result(Form.of(dtype), Length(count))
+    bins = aggregate(f"edge_bins<{c_name(common)}, {c_name(column.dtype)}>", edges.length, column)
+    _count(plan, bins, values, result, sink, (count + count // 32) * common.itemsize)
+
+    def on_host(note: Note, values: Columns, edges: Columns) -> list[Columns]:
+        if len(edges[0]) < 2:
+            return [(np.zeros(0, dtype),)]
+        bad = ~(edges[0] >= np.concatenate([edges[0][:1], edges[0][:-1]]))
+        if bad.any():
+            note(Fault.EDGES, int(bad.argmax()))
+        x, at = values[0].astype(common), edges[0].astype(common)
+        found = np.searchsorted(at[1:-1], x[(x >= at[0]) & (x <= at[-1])], side="right")
+        return [(np.bincount(found, minlength=len(at) - 1).astype(dtype),)]
+
+    return on_host
+
+
+def _samples(values: Table) -> Column:
+    """The one column of `values`, which may have any shape."""
+    return values.single(ndim=[len(values.columns[0].shape)])
+
+
+def _sum_types(weights: Column | None, result: DType) -> tuple[DType, DType]:
+    """What a block adds up in, and what the blocks' sums are added in."""
+    if weights is None:
+        return np.dtype(np.uint32), np.dtype(np.uint64)
+    if not is_float(result):
+        return np.dtype(np.uint64), np.dtype(np.uint64)
+    return np.dtype(np.float64 if result.itemsize == 8 else np.float32), np.dtype(np.float64)
+
+
+def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argument, table_bytes: int = 0) -> None:
+    """Launch the count of `inputs`: values, and perhaps weights. The bins need `table_bytes` of shared memory."""
+    (values, *weights), rows, count = inputs.columns, inputs.length, result.length.capacity
+    out = Column(result.dtypes[0], (count,), result.columns[0].address)
+    out = out if is_float(out.dtype) else out.bits
+    block_sum, total = _sum_types(weights[0] if weights else None, out.dtype)
+    slots = count + count % 2  # What follows the sums stays aligned.
+    shared = slots * block_sum.itemsize + table_bytes
+    is_private = shared <= SHARED_BYTES
+    if is_private:
+        totals, arrived = plan.zeroed(total, count), plan.zeroed("u4", 1).argument
+    else:
+        slots, shared = CACHED_BINS, CACHED_BINS * (block_sum.itemsize + 4)
+        totals, arrived = out if out.dtype == total else plan.scratch(total, count), Argument("u32*", (0,))
+        moves.clear(plan, totals)
+
+    width = math.prod(values.row_shape)
+    items = 16 // max(dtype.itemsize for dtype in inputs.dtypes)
+    loads = max(1, min(THREAD_ITEMS // items, MOST_LOADS // len(inputs.columns)))
+    # A block's counts are 32-bit.
+    grid = max(
+        plan.grid(rows.capacity * width, BLOCK_ITEMS, BLOCKS_PER_MULTIPROCESSOR),
+        plan.grid(rows.capacity * width, 2**31),
+    )
+    plan.launch(
+        "histogram.cuh",
+        "count_bins",
+        *(rows, width, bins, inputs, BLOCK_ITEMS, slots, totals, arrived, out if is_private else totals, sink),
+        grid=grid,
+        threads=THREADS,
+        tuning=[items, loads, is_private, c_name(block_sum)],
+        resident=BLOCKS_PER_MULTIPROCESSOR,
+        shared=shared,
+    )
+    if not is_private and totals is not out:
+        moves.convert(plan, result.length, totals, out)

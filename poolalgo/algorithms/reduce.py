@@ -1,0 +1,140 @@
+"""Totals and the positions of extremes: of all items, of segments or of rows."""
+
+from typing import Any
+
+import numpy as np
+
+from poolalgo.algorithms.operators import Operator, take_operator
+from poolalgo.algorithms.segments import Segments, find_segments
+from poolalgo.calls.arguments import Argument, aggregate
+from poolalgo.calls.call import Call
+from poolalgo.calls.operands import Form, Length, Table
+from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.runtime.dtypes import c_name, is_float
+
+THREADS = 256
+THREAD_BYTES = 64  # What a thread loads at once.
+BLOCKS_PER_MULTIPROCESSOR = 4
+
+SEGMENT_THREADS = 128
+SEGMENT_RESIDENT = 8
+TILES_PER_MULTIPROCESSOR = 128  # A tile is one warp's work.
+LEAST_TILE_ROUNDS = 2  # A round is one load by each lane.
+MOST_TEAM_ROUNDS = 4  # A segment that would take its team of lanes longer goes to the whole warp.
+SEGMENT_COST = 4  # What starting a segment costs, in items.
+
+
+def reduce(
+    values: Any,
+    op: Any = "sum",
+    *,
+    init: Any = None,
+    segments: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """The total of `values` as a 0-d array, or one total for each of `segments` or for each row of a 2-D array.
+
+    `op` is sum, prod, min, max, and, or, xor, or an associative function. `init` goes in front of each total's items;
+    a function needs one. A float total has the same bits on every run.
+    """
+    call = Call("reduce", stream)
+    dtypes = call.table("values", values)
+    call.optional_table("segments", segments)
+    return call.run(_reduce, out, take_operator(call, values, dtypes, op, init, dtype, out))
+
+
+def argmin(values: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
+    """The position of the first least item or the first NaN, or -1 if there are no items; in each row if 2-D."""
+    call = Call("argmin", stream)
+    call.table("values", values)
+    return call.run(_position, out, True, dtype)
+
+
+def argmax(values: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
+    """The position of the first greatest item or the first NaN, or -1 if there are no items; in each row if 2-D."""
+    call = Call("argmax", stream)
+    call.table("values", values)
+    return call.run(_position, out, False, dtype)
+
+
+def _reduce(plan: Plan, values: Table, offsets: Table | None, *taken: Any) -> HostVersion:
+    segments = find_segments(plan, values, offsets, values.length)
+    op = Operator(plan, values, taken)
+    result, sink = _result(plan, Form.of(*op.dtypes, is_tuple=values.is_tuple), segments)
+    folder = aggregate("total_folder<{}>", op)
+    _fold(plan, folder, len(op.dtypes), op.reading(values), segments, op.writing(result), sink)
+
+    def on_host(note: Note, columns: Columns, offsets: Columns | None, *taken: Any) -> list[Columns]:
+        host = op.on_host(taken)
+        bounds = segments.on_host(note, columns, offsets) if segments else np.array([0, len(columns[0])])
+        return [host.finish(host.reduce(host.lift(columns), bounds))]
+
+    return on_host
+
+
+def _position(plan: Plan, values: Table, least: bool, asked: Any) -> HostVersion:
+    column = values.single(ndim=(1, 2))
+    segments = find_segments(plan, values, None, values.length)
+    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
+    if dtype.kind != "i":
+        raise ArgumentTypeError(f"out or dtype is {dtype}, and a position may be -1: use a signed integer type")
+    if column.shape[-1] - 1 > np.iinfo(dtype).max:
+        raise ArgumentError(f"out or dtype is {dtype}, too narrow for {column.shape[-1]} positions: use a wider type")
+    result, sink = _result(plan, Form.of(dtype), segments)
+    sign = 1 << 8 * column.dtype.itemsize - 1
+    if is_float(column.dtype):
+        keys, flip = values, sign * least
+    else:
+        keys, flip = values.flat.bits, sign * (column.dtype.kind == "i") ^ (2 * sign - 1) * least
+    folder = Argument(f"position_folder<{c_name(keys.dtypes[0])}>", (flip,))
+    _fold(plan, folder, 2, values.with_columns(keys.columns), segments, result, sink)
+
+    def on_host(note: Note, columns: Columns) -> list[Columns]:
+        rows = np.atleast_2d(columns[0])
+        if not rows.shape[1]:
+            return [(np.full(len(rows), -1, dtype),)]
+        if rows.dtype.kind not in "biuf":  # ml_dtypes has its own view of NaN.
+            rows = rows.astype(np.float32)
+        return [((np.argmin if least else np.argmax)(rows, axis=1).astype(dtype),)]
+
+    return on_host
+
+
+def _result(plan: Plan, form: Form, segments: Segments | None) -> tuple[Table, Argument]:
+    if segments is None:
+        return plan.result(form, Length(1), is_0d=True), plan.sink(1)
+    if segments.length is not None:
+        return plan.result(form, segments.length), plan.sink(segments.capacity)
+    sink, (result,) = plan.found(segments.capacity, form)
+    return result, sink
+
+
+def _fold(
+    plan: Plan, folder: Argument, members: int, values: Table, segments: Segments | None, result: Table, sink: Argument
+) -> None:
+    """Launch `folder`, whose value has `members` numbers, over each segment or over all items."""
+    sizes = [dtype.itemsize for dtype in values.dtypes]
+    items = max(1, min(16 // max(sizes), 2 ** (THREAD_BYTES // sum(sizes)).bit_length() // 2))
+    loads = max(1, THREAD_BYTES // (items * sum(sizes)))
+    words = members + 1  # Enough for a `partial` in C++.
+    if segments is None:
+        grid = plan.grid(values.length.capacity, THREADS * items * loads, BLOCKS_PER_MULTIPROCESSOR)
+        arguments = values.length, folder, values, result, plan.scratch("u8", grid * words), plan.zeroed("u4", 1)
+        resident = BLOCKS_PER_MULTIPROCESSOR if members <= 2 else 1
+        tuning = [THREADS, items, loads]
+        plan.launch("reduce.cuh", "reduce", *arguments, grid=grid, threads=THREADS, tuning=tuning, resident=resident)
+        return
+
+    least_size, most_tiles = 32 * items * loads * LEAST_TILE_ROUNDS, TILES_PER_MULTIPROCESSOR * plan.multiprocessors
+    tiles = plan.grid(segments.items + segments.capacity * SEGMENT_COST, least_size, TILES_PER_MULTIPROCESSOR)
+    pieces = plan.scratch("i8", tiles), plan.scratch("u8", tiles * words), plan.scratch("u8", tiles * words)
+    common = segments, aggregate("tiling", least_size, most_tiles, SEGMENT_COST, *pieces), folder
+    shape: dict[str, Any] = {"grid": plan.grid(32 * tiles, SEGMENT_THREADS), "threads": SEGMENT_THREADS}
+    resident = SEGMENT_RESIDENT if len(sizes) == 1 else 1
+    tuning = [items, loads, MOST_TEAM_ROUNDS]
+    plan.launch("reduce.cuh", "reduce_tiles", *common, values, result, sink, **shape, tuning=tuning, resident=resident)
+    if (segments.items if segments.width is None else segments.width) > least_size:
+        plan.launch("reduce.cuh", "reduce_pieces", *common, result, **shape, tuning=[SEGMENT_THREADS])

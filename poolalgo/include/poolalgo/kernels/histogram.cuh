@@ -1,0 +1,250 @@
+// bincount and histogram: a binner maps each value to a bin, or to -1, and one kernel adds up the bins.
+#pragma once
+
+#include <poolalgo/kernels/last_block.cuh>
+
+namespace poolalgo::detail {
+
+// What a binner need not define. Each thread works on a copy of its own.
+struct binner_defaults {
+  template <bool Private>
+  POOLALGO_DEVICE void prepare(void*) {}
+  POOLALGO_DEVICE void report(const fault_log&) const {}
+};
+
+// The value is the bin. It arrives unsigned, so `limit` also keeps out a signed type's negative values.
+struct index_bins {
+  i64 bins;
+  u64 limit;
+  u64 sign;
+
+  struct binner : binner_defaults {
+    int bins;
+    u32 limit;
+    u64 sign;
+    u64 bad = 0;
+    bool has_bad = false;
+
+    template <class T>
+    POOLALGO_DEVICE int operator()(T index) {
+      if (index < limit) return index;
+      bad = index;
+      has_bad = true;
+      return -1;
+    }
+    POOLALGO_DEVICE void report(const fault_log& faults) const {
+      if (has_bad) faults.note(fault::index, sign != 0 ? (bad ^ sign) - sign : smaller(bad, ~0ull >> 1));
+    }
+  };
+  POOLALGO_DEVICE binner get() const { return {{}, int(bins), u32(limit), sign}; }
+};
+
+// Equal bins, with the edges of numpy.linspace: computed in Step, rounded to Edge, and compared in Real.
+template <class Real, class Step, class Edge>
+struct equal_bins {
+  i64 bins;
+  u64 low, high;  // The bits of the least and greatest value kept: a Real, or the values' own integer type.
+  f64 start, step, first, scale, margin;
+
+  struct binner : binner_defaults {
+    using Wide = conditional<sizeof(Step) == 8, f64, f32>;
+    int bins;
+    u64 low, high;
+    Wide start, step;
+    Real first, scale, margin;
+
+    POOLALGO_DEVICE Real edge(int i) const { return Real(Edge(Step(Wide(Step(Wide(Step(i)) * step)) + start))); }
+
+    template <class T>
+    POOLALGO_DEVICE int operator()(T value) const {
+      using Bound = conditional<is_float<T>, Real, T>;
+      if (!(Bound(value) >= bit_cast<Bound>(low) && Bound(value) <= bit_cast<Bound>(high))) return -1;
+      const Real x = Real(value), place = (x - first) * scale;
+      int bin = smaller(int(place), bins - 1);
+      // Rounding moves neither `place` nor an edge by as much as `margin` of a bin, so few values need the edges.
+      const Real fraction = place - Real(bin);
+      if (fraction < margin || fraction > 1 - margin) {
+        while (bin > 0 && x < edge(bin)) --bin;
+        while (bin < bins - 1 && x >= edge(bin + 1)) ++bin;
+      }
+      return bin;
+    }
+  };
+  POOLALGO_DEVICE binner get() const {
+    using Wide = typename binner::Wide;
+    return {{}, int(bins), low, high, Wide(start), Wide(step), Real(first), Real(scale), Real(margin)};
+  }
+};
+
+// Bins between given edges, which are compared with the values in the type Common.
+template <class Common, class Edge>
+struct edge_bins {
+  length entries;
+  const Edge* edges;
+
+  struct binner {
+    int bins;
+    const Edge* edges;
+    const Common* copy = nullptr;
+    Common low = 1, high = 0;
+
+    // A binary search strides by powers of two, which without a gap would all fall in one bank.
+    POOLALGO_DEVICE static int padded(int i) { return i + (i >> 5); }
+
+    template <bool Private>
+    POOLALGO_DEVICE void prepare(void* shared) {
+      if (bins > 0) low = Common(edges[0]), high = Common(edges[bins]);
+      if constexpr (Private) {
+        for (int i = threadIdx.x; i < bins; i += blockDim.x) static_cast<Common*>(shared)[padded(i)] = Common(edges[i]);
+        copy = static_cast<Common*>(shared);
+      }
+    }
+    template <class T>
+    POOLALGO_DEVICE int operator()(T value) const {
+      const Common x = Common(value);
+      if (!(x >= low && x <= high)) return -1;
+      int bin = 0;
+      for (int left = bins; left > 1; left -= left >> 1) {
+        const int probe = bin + (left >> 1);
+        if ((copy != nullptr ? copy[padded(probe)] : Common(edges[probe])) <= x) bin = probe;
+      }
+      return bin;
+    }
+    POOLALGO_DEVICE void report(const fault_log& faults) const {
+      if (blockIdx.x != 0 || bins == 0) return;
+      for (i64 i = threadIdx.x; i <= bins; i += blockDim.x) {
+        if (!(edges[i] >= edges[larger(i - 1, 0ll)]) && (i == 0 || edges[i - 1] == edges[i - 1])) {
+          faults.note(fault::edges, i);
+          return;
+        }
+      }
+    }
+  };
+  POOLALGO_DEVICE binner get() const { return {int(larger(entries.get() - 1, 0ll)), edges}; }
+};
+
+// Shared memory adds only 32-bit integers natively; for the rest, threads that want one bin retry until they win. So
+// the lanes that lose at the first try add up among themselves, and only one for each bin tries again.
+template <class Sum>
+POOLALGO_DEVICE void add_shared(Sum* sums, int slot, Sum amount) {
+  if constexpr (!is_same<Sum, u32>) {
+    auto* word = reinterpret_cast<bits_of<Sum>*>(sums + slot);
+    const bits_of<Sum> seen = *static_cast<volatile bits_of<Sum>*>(word);
+    if (atomicCAS(word, seen, bit_cast<bits_of<Sum>>(bit_cast<Sum>(seen) + amount)) == seen) return;
+    const u32 peers = __match_any_sync(__activemask(), slot);
+    Sum together = 0;
+    for (u32 left = peers; left != 0; left &= left - 1) together += __shfl_sync(peers, amount, __ffs(left) - 1);
+    if (threadIdx.x % 32 != __ffs(peers) - 1) return;
+    amount = together;
+  }
+  atomicAdd(sums + slot, amount);
+}
+
+// Calls visit(value, weight) for this thread's items. With no column of weights, each weighs 1.
+template <int Items, int Loads, class Sum, class... T, class Visit>
+POOLALGO_DEVICE void visit_items(columns<T...> in, i64 n, i64 threads, const Visit& visit) {
+  const auto packed = bit_cast<columns<pack<T, Items>...>>(in);
+  const i64 packs = in.aligned() ? n / Items : 0;
+  for (i64 p = grid_thread(); p < packs; p += Loads * threads) {
+    row<pack<T, Items>...> loaded[Loads];
+#pragma unroll
+    for (int l = 0; l < Loads; ++l) loaded[l] = packed.load(smaller(p + l * threads, packs - 1));
+#pragma unroll
+    for (int l = 0; l < Loads; ++l) {
+      if (p + l * threads >= packs) break;
+#pragma unroll
+      for (int u = 0; u < Items; ++u) {
+        visit(get<0>(loaded[l]).items[u], sizeof...(T) == 1 ? Sum(1) : Sum(get<sizeof...(T) - 1>(loaded[l]).items[u]));
+      }
+    }
+  }
+  for (i64 i = packs * Items + grid_thread(); i < n; i += Loads * threads) {
+    row<T...> loaded[Loads];
+#pragma unroll
+    for (int l = 0; l < Loads; ++l) loaded[l] = in.load(smaller(i + l * threads, n - 1));
+#pragma unroll
+    for (int l = 0; l < Loads; ++l) {
+      if (i + l * threads >= n) break;
+      visit(get<0>(loaded[l]), sizeof...(T) == 1 ? Sum(1) : Sum(get<sizeof...(T) - 1>(loaded[l])));
+    }
+  }
+}
+
+// A block adds up in `slots` sums in shared memory, and then adds those to `totals`.
+//
+// If Private, there is a slot for every bin. `totals` starts as zeros, and the last block moves it to `out` and clears
+// it. Otherwise the slots, a power of two, are a cache: the first bin to ask for one keeps it, which the most frequent
+// bins are the likeliest to do, and the rest go straight to `totals`, which is the result.
+template <int Items, int Loads, bool Private, class Sum, class Bins, class... T, class Total, class Out>
+POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, columns<T...> in, i64 block_items, i64 slots,
+                                Total* totals, u32* arrived, Out* out, const sink& result) {
+  const i64 n = rows.get() * width;
+  const i64 blocks = n > (gridDim.x - 1) * block_items ? gridDim.x : larger(divide_up(n, block_items), 1ll);
+  if (blockIdx.x >= blocks) return;
+  extern __shared__ u64 bins_storage[];
+  Sum* sums = reinterpret_cast<Sum*>(bins_storage);
+  int* owners = reinterpret_cast<int*>(sums + slots);
+  auto binner = bins.get();
+  const u32 kept = smaller<i64>(binner.bins, result.capacity), used = Private ? kept : slots;
+  for (u32 slot = threadIdx.x; slot < used; slot += blockDim.x) {
+    sums[slot] = 0;
+    if constexpr (!Private) owners[slot] = -1;
+  }
+  binner.template prepare<Private>(sums + slots);
+  __syncthreads();
+
+  const auto add = [&](int bin, Sum amount) {
+    if (u32(bin) >= kept) return;
+    if constexpr (Private) {
+      add_shared(sums, bin, amount);
+    } else {
+      const int slot = __umulhi(u32(bin) * 0x9e3779b1u, used);  // Scatters bins that lie at even distances.
+      int owner = static_cast<volatile int*>(owners)[slot];
+      if (owner < 0) owner = atomicCAS(owners + slot, -1, bin);
+      if (owner < 0 || owner == bin) {
+        add_shared(sums, slot, amount);
+      } else {
+        atomicAdd(totals + bin, Total(amount));
+      }
+    }
+  };
+  if constexpr (Private && sizeof...(T) == 1) {
+    // The hardware merges a warp's increments of one shared word, so equal values cost nothing more.
+    visit_items<Items, Loads, Sum>(in, n, blocks * blockDim.x, [&](auto value, Sum) { add(binner(value), 1); });
+  } else {
+    int run_bin = -1;
+    Sum run = 0;
+    visit_items<Items, Loads, Sum>(in, n, blocks * blockDim.x, [&](auto value, Sum weight) {
+      const int bin = binner(value);
+      if (bin != run_bin) add(run_bin, run), run = 0;
+      run_bin = bin;
+      run += weight;
+    });
+    add(run_bin, run);
+  }
+  binner.report(result.faults);
+  if (grid_thread() == 0) result.commit(binner.bins);
+  __syncthreads();
+
+  for (u32 slot = threadIdx.x; slot < used; slot += blockDim.x) {
+    if (Private && blocks == 1) {
+      assign(out[slot], sums[slot]);
+    } else if (sums[slot] != 0) {
+      atomicAdd(totals + (Private ? slot : owners[slot]), Total(sums[slot]));
+    }
+  }
+  if (!Private || blocks == 1 || !arrives_last(arrived, blocks)) return;
+  constexpr int at_once = 4;
+  for (u32 first = threadIdx.x; first < kept; first += at_once * blockDim.x) {
+    Total found[at_once];
+#pragma unroll
+    for (int u = 0; u < at_once; ++u) found[u] = first + u * blockDim.x < kept ? totals[first + u * blockDim.x] : 0;
+#pragma unroll
+    for (int u = 0; u < at_once; ++u) {
+      const u32 bin = first + u * blockDim.x;
+      if (bin < kept) assign(out[bin], found[u]), totals[bin] = 0;
+    }
+  }
+}
+
+}  // namespace poolalgo::detail

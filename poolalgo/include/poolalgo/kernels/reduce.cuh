@@ -1,0 +1,194 @@
+// reduce, argmin and argmax: of all items, or of each segment.
+#pragma once
+
+#include <poolalgo/kernels/folds.cuh>
+#include <poolalgo/kernels/last_block.cuh>
+#include <poolalgo/kernels/operators.cuh>
+
+namespace poolalgo::detail {
+
+template <class Operation>
+struct total_folder {
+  using value = typename Operation::value;
+  static constexpr bool commutes = Operation::is_named;
+  Operation op;
+
+  template <class Row>
+  POOLALGO_DEVICE value item(const Row& items, i64) const {
+    return op.lift(items);
+  }
+  POOLALGO_DEVICE value operator()(const value& a, const value& b) const { return op(a, b); }
+  POOLALGO_DEVICE value follow(const value& a, const value& b) const { return op(a, b); }
+  template <class Out>
+  POOLALGO_DEVICE void finish(const Out& out, i64 index, const partial<value>& total, i64) const {
+    op.store(out, index, total.present ? op(op.initial(), total.value) : op.initial());
+  }
+};
+
+// The position of the first greatest key, or of the first NaN. `flip` turns the least key into the greatest, and a
+// signed integer into an unsigned one.
+template <class T>
+struct position_folder {
+  using Key = conditional<is_float<T> && sizeof(T) == 2, f32, T>;
+  struct value {
+    i64 position;
+    Key key;
+  };
+  static constexpr bool commutes = true;
+  u64 flip;
+
+  POOLALGO_DEVICE value item(const row<T>& items, i64 position) const {
+    return {position, Key(bit_cast<T>(bits_of<T>(bit_cast<bits_of<T>>(items.first) ^ flip)))};
+  }
+  POOLALGO_DEVICE value follow(const value& a, const value& b) const { return beats(b.key, a.key) ? b : a; }
+  POOLALGO_DEVICE value operator()(const value& a, const value& b) const {
+    return a.position < b.position ? follow(a, b) : follow(b, a);
+  }
+  template <class Out>
+  POOLALGO_DEVICE void finish(const columns<Out>& out, i64 index, const partial<value>& best, i64 begin) const {
+    out.store(index, {static_cast<Out>(best.present ? best.value.position - begin : -1)});
+  }
+  POOLALGO_DEVICE static bool beats(Key later, Key earlier) { return !(later <= earlier) && earlier == earlier; }
+};
+
+// Each block folds its share, and the last to finish folds those totals in block order. Only the blocks that the count
+// calls for take part, so neither the cost nor the order depends on a Vector's capacity.
+template <int Threads, int Items, int Loads, class Folder, class... T, class Out>
+POOLALGO_DEVICE void reduce(length rows, const Folder& folder, columns<T...> in, Out out, u64* storage, u32* arrived) {
+  const i64 n = rows.get();
+  const i64 blocks = larger(1ll, smaller<i64>(divide_up<i64>(n, Threads * Items * Loads), gridDim.x));
+  if (blockIdx.x >= blocks) return;
+  const pack_reader<Items, Loads, T...> reader{in, n};
+  auto total = fold_block<Threads>(folder, reader.fold(folder, {0, n}, grid_thread(), blocks * Threads));
+  if (blocks > 1) {
+    auto* of_block = reinterpret_cast<decltype(total)*>(storage);
+    if (threadIdx.x == 0) of_block[blockIdx.x] = total;
+    if (!arrives_last(arrived, blocks)) return;
+    total = fold_block<Threads>(folder, fold_stored(folder, of_block, {0, blocks}, threadIdx.x, Threads));
+  }
+  if (threadIdx.x == 0) folder.finish(out, 0, total, 0);
+}
+
+// Segments are laid on a line, on which an item takes one unit and a segment `segment_cost` more, and the line is cut
+// into equal tiles, one for each warp: so any mix of lengths is balanced, a run of empty segments too. A warp folds
+// the segments that start in its tile. One longer than a tile is folded in pieces, by every tile that it crosses.
+struct tiling {
+  i64 least_size, most_tiles, segment_cost;
+  i64* open;   // For each tile: the long segment that starts in it, or -1,
+  u64* heads;  // the total of that segment's piece,
+  u64* rests;  // and the total of the piece of a long segment that started earlier.
+};
+
+struct tiled_line {
+  segment_list list;
+  i64 segment_cost, size, tiles;
+
+  POOLALGO_DEVICE tiled_line(const segments& split, const tiling& cut)
+      : list(split.get()), segment_cost(cut.segment_cost) {
+    const i64 units = list.count > 0 ? list.items + list.count * segment_cost : 0;
+    size = larger(cut.least_size, divide_up(units, cut.most_tiles));
+    tiles = divide_up(units, size);
+  }
+  POOLALGO_DEVICE i64 tile_of(i64 segment, i64 item) const { return (item + segment * segment_cost) / size; }
+  POOLALGO_DEVICE span piece(i64 segment, span items, i64 tile) const {
+    const i64 start = tile * size - segment * segment_cost, begin = larger(items.begin, start);
+    return {begin, larger(begin, smaller(items.end, start + size))};
+  }
+  // The first segment that starts in `tile` or later, found by the whole warp. With bad offsets it still goes from 0
+  // at the first tile to `count` past the last, so some tile meets every segment and the fault is noted.
+  POOLALGO_DEVICE i64 first_segment(i64 tile) const {
+    if (list.are_rows()) return smaller(divide_up(tile * size, list.width + segment_cost), list.count);
+    i64 low = 0, high = list.count;
+    while (low < high) {
+      const i64 step = (high - low + 31) >> 5, probe = low + threadIdx.x % 32 * step;
+      const bool before = probe < high && list.offset(probe) + probe * segment_cost < tile * size;
+      const int passed = __popc(__ballot_sync(all_lanes, before));
+      if (passed == 0) break;
+      high = smaller(high, low + passed * step);
+      low += (passed - 1) * step + 1;
+    }
+    return low;
+  }
+};
+
+template <int Items, int Loads, int Rounds, class Folder, class... T, class Out>
+POOLALGO_DEVICE void reduce_tiles(const segments& split, const tiling& cut, const Folder& folder, columns<T...> in,
+                                  Out out, const sink& result) {
+  using Partial = partial<typename Folder::value>;
+  const tiled_line line(split, cut);
+  if (grid_thread() == 0) result.commit(line.list.count);
+  const i64 tile = grid_thread() / 32;
+  if (tile >= line.tiles) return;
+  const int lane = threadIdx.x % 32;
+  const i64 first = line.first_segment(tile), end = line.first_segment(tile + 1);
+  const pack_reader<Items, Loads, T...> reader{in, line.list.items};
+  if (lane == 0) cut.open[tile] = -1;
+  __syncwarp();
+
+  // A team of lanes takes each segment, and is just large enough to load one of the usual length at once.
+  const i64 usual = line.list.are_rows() ? line.list.width : line.size / larger(end - first, 1ll) - line.segment_cost;
+  int log_team = 0;
+  while (log_team < 5 && (Items * Loads << log_team) < usual) ++log_team;
+  const int team = 1 << log_team, rank = lane & (team - 1);
+
+  for (i64 batch = larger(first - 1, 0ll); batch < end; batch += 32 >> log_team) {
+    const i64 segment = batch + (lane >> log_team);
+    span items = segment < end ? line.list.bounds(segment) : span{0, 0};
+    const bool is_long = items.size() > line.size;
+    if (is_long) items = line.piece(segment, items, tile);
+    if (!is_long && segment < first) items = {0, 0};
+
+    // What would keep its team busy for many rounds is left to the whole warp.
+    const bool is_left = team < 32 && items.size() > Rounds * Items * Loads * team;
+    Partial total = fold_lanes(folder, reader.fold(folder, is_left ? span{0, 0} : items, rank, team), team);
+    for (u32 left = __ballot_sync(all_lanes, is_left && rank == 0); left != 0; left &= left - 1) {
+      const int owner = __ffs(left) - 1;
+      const span theirs{__shfl_sync(all_lanes, items.begin, owner), __shfl_sync(all_lanes, items.end, owner)};
+      const Partial found = shuffle(fold_lanes(folder, reader.fold(folder, theirs, lane, 32), 32), 0);
+      if (lane == owner) total = found;
+    }
+
+    if (rank != 0 || segment >= smaller(end, result.capacity)) continue;
+    if (is_long) reinterpret_cast<Partial*>(segment < first ? cut.rests : cut.heads)[tile] = total;
+    if (segment < first) continue;
+    if (is_long) {
+      cut.open[tile] = segment;
+    } else {
+      folder.finish(out, segment, total, items.begin);
+    }
+  }
+}
+
+// Folds the pieces of each long segment: a warp does, or its whole block if they are many.
+template <int Threads, class Folder, class Out>
+POOLALGO_DEVICE void reduce_pieces(const segments& split, const tiling& cut, const Folder& folder, Out out) {
+  using Partial = partial<typename Folder::value>;
+  const tiled_line line(split, cut);
+  const auto fold_open = [&](i64 tile, int rank, int team, const auto& fold_team) {
+    const i64 segment = cut.open[tile];
+    const span items = line.list.bounds(segment);
+    const span later{tile + 1, line.tile_of(segment, items.end - 1) + 1};
+    if (team < Threads && later.size() > Threads) return false;
+    const Partial rest = fold_team(fold_stored(folder, reinterpret_cast<const Partial*>(cut.rests), later, rank, team));
+    if (rank == 0) {
+      Partial total = reinterpret_cast<const Partial*>(cut.heads)[tile];
+      total.add(folder, rest);
+      folder.finish(out, segment, total, items.begin);
+    }
+    return true;
+  };
+  // A segment with that many pieces covers the block's later tiles, so a block has at most one.
+  __shared__ i64 left;
+  if (threadIdx.x == 0) left = -1;
+  __syncthreads();
+  const i64 tile = grid_thread() / 32;
+  if (tile < line.tiles && cut.open[tile] >= 0) {
+    const auto by_warp = [&](const Partial& mine) { return fold_lanes(folder, mine, 32); };
+    if (!fold_open(tile, threadIdx.x % 32, 32, by_warp) && threadIdx.x % 32 == 0) left = tile;
+  }
+  __syncthreads();
+  const auto by_block = [&](const Partial& mine) { return fold_block<Threads>(folder, mine); };
+  if (left >= 0) fold_open(left, threadIdx.x, Threads, by_block);
+}
+
+}  // namespace poolalgo::detail
