@@ -79,6 +79,11 @@ class Column:
     def flat(self) -> "Column":
         return Column(self.dtype, (self.size,), self.address)
 
+    @property
+    def with_axes_joined(self) -> "Column":
+        """The first two axes as one."""
+        return Column(self.dtype, (self.shape[0] * self.shape[1], *self.shape[2:]), self.address)
+
     def rows_from(self, start: int) -> "Column":
         shape = (self.capacity - start, *self.row_shape)
         return Column(self.dtype, shape, self.address.plus(start * self.row_bytes))

@@ -1,0 +1,292 @@
+"""The launches of a sort by one key. Which of them do the work is decided on the device, from the real lengths."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from poolalgo.algorithms.ordering import key_order
+from poolalgo.algorithms.segments import Segments
+from poolalgo.calls import moves
+from poolalgo.calls.arguments import Argument, Passable, aggregate
+from poolalgo.calls.operands import Column, Length
+from poolalgo.calls.plan import Plan
+from poolalgo.runtime.dtypes import is_float
+
+RADIX = 256
+
+# One warp: items for each lane, and warps in a block.
+WARP_ITEMS = (4, 16)
+WARPS = 8
+
+# One block, alone or as a tile of a cooperative grid: the most items for each thread.
+TILE_THREADS = 512
+BLOCK_ITEMS = 12
+RESIDENT_ITEMS = 16
+RESIDENT_LEAST_ITEMS = 2
+RESIDENT_ALONE = 8192
+TILE_STATIC_SHARED = 19 << 10
+
+# Device-wide passes.
+SWEEP_THREADS = 384
+SWEEP_MOST_ITEMS = 20
+SWEEP_TILE_BYTES = 72 << 10
+SWEEP_RESIDENT = 3
+LOOKBACK_BATCH = 4
+PREFETCH_VALUES = True
+COUNT_THREADS = 512
+COUNT_BYTES = 64  # Of keys, that each thread loads at a time.
+MENDED_DIGITS = 4  # The most low digits of a wide key that are sorted only among ties.
+
+_CONTROL_WORDS = 8
+_MOST_CARGO = 5
+_MOVED, _POSITION, _POSITION_IN_SEGMENT, _INTEGER_KEY = range(4)
+
+
+class Move(NamedTuple):
+    source: Column | None  # None stands for the rows' positions.
+    target: Column
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.source is not None and self.source.address == self.target.address
+
+
+@dataclasses.dataclass(frozen=True)
+class Sort:
+    items: Length
+    key: Column
+    descending: bool
+    bits: int | None
+    segments: Segments | None
+
+    @property
+    def image(self) -> np.dtype[np.unsignedinteger]:
+        return np.dtype(np.uint64 if self.key.dtype.itemsize == 8 else np.uint32)
+
+    @property
+    def digits(self) -> int:
+        return (
+            self.key.dtype.itemsize if self.bits is None else max(1, min(-(-self.bits // 8), self.key.dtype.itemsize))
+        )
+
+
+def launch(plan: Plan, sort: Sort, key_out: Column | None, riders: Sequence[Move], relative: bool) -> None:
+    """Sort `riders` by the key. Positions count from the start of their segment if `relative`, else of the array."""
+    stages = _Stages(plan, sort, key_out, riders, relative)
+    if sort.segments is not None:
+        return stages.segmented(sort.segments)
+    capacity, most = sort.items.capacity, stages.most_resident
+    if capacity <= most:
+        return stages.resident()
+    if riders and riders[0].source is None and riders[0].target.row_bytes != 4:
+        # Passes cost by the byte, so positions go through them narrow.
+        narrow = plan.scratch(np.uint32, capacity)
+        launch(plan, sort, key_out, [Move(None, narrow)], relative)
+        return moves.convert(plan, sort.items, narrow, riders[0].target)
+    if sort.items.counts:
+        with plan.scope():
+            stages.resident()
+    stages.flat_sweeps(least=most if sort.items.counts else 0)
+
+
+class _Stages:
+    def __init__(self, plan: Plan, sort: Sort, key_out: Column | None, riders: Sequence[Move], relative: bool) -> None:
+        self.plan, self.sort, self.key_out, self.riders, self.relative = plan, sort, key_out, riders, relative
+        self.capacity = sort.items.capacity
+        self.staged_bytes = sort.image.itemsize + 4  # An image and its origin.
+        room = (plan.shared_bytes - TILE_STATIC_SHARED) // (TILE_THREADS * self.staged_bytes)
+        self.most_tile = TILE_THREADS * min(RESIDENT_ITEMS, room)
+        self.most_resident = self.most_tile * min(plan.multiprocessors, 512)  # Origins have 23 bits.
+        self.row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in riders)
+        self.sweep_items = min(SWEEP_MOST_ITEMS, SWEEP_TILE_BYTES // (SWEEP_THREADS * self.row_bytes))
+        self.sweep_tile = SWEEP_THREADS * self.sweep_items
+
+    # Arguments
+
+    def keys(self, column: Column | None = None) -> Argument:
+        sort = self.sort
+        order = key_order(sort.key.dtype, sort.descending)
+        members = (column or sort.key).raw, sort.key.row_bytes, order, 64 if sort.bits is None else sort.bits
+        return aggregate(f"any_keys<u{8 * sort.image.itemsize}>", *members, self.plan.faults)
+
+    def cargo(self, columns: Sequence[Move], key_from_image: bool = False) -> Argument:
+        members: list[Passable] = []
+        for index, (source, target) in enumerate(columns):
+            kind = _MOVED if source is not None else _POSITION_IN_SEGMENT if self.relative else _POSITION
+            members += [_INTEGER_KEY if key_from_image and index == 0 else kind, target.row_bytes]
+            members += [source.raw if source else 0, target.raw]
+        return aggregate("cargo", len(columns), *members, *[0] * (4 * _MOST_CARGO - len(members)))
+
+    @property
+    def columns(self) -> list[Move]:
+        """All that the caller wants written, the key first."""
+        return [Move(self.sort.key, self.key_out), *self.riders] if self.key_out else list(self.riders)
+
+    @property
+    def key_from_image(self) -> bool:
+        return self.key_out is not None and not is_float(self.sort.key.dtype)
+
+    def lists(self, control: Column, longest: int, digits: int, flat: bool = False) -> tuple[Argument, int, int]:
+        """Room for the stretches, of at most `longest` rows, that no warp can sort; and the most jobs and tiles."""
+        plan, for_a_block = self.plan, TILE_THREADS * BLOCK_ITEMS
+        listed = 0 if flat or longest <= 32 * WARP_ITEMS[-1] else self.capacity // (32 * WARP_ITEMS[-1] + 1)
+        jobs = 1 if flat else self.capacity // (for_a_block + 1) if longest > for_a_block else 0
+        tiles = jobs and self.capacity // self.sweep_tile + jobs
+        sizes = 2 * listed, 4 * jobs, 0 if flat else tiles, jobs * digits * RADIX
+        members: list[Passable] = [plan.scratch(np.uint32, size) if size else 0 for size in sizes]
+        return aggregate("sort_lists", control.raw, *members, digits, self.sweep_tile, for_a_block), jobs, tiles
+
+    # Flat sorts
+
+    def resident(self) -> None:
+        plan, most = self.plan, min(self.capacity, self.most_resident)
+        alone = min(RESIDENT_ALONE, self.most_tile)
+        blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * RESIDENT_LEAST_ITEMS, 1), 512)
+        stash, shared_rows, between = [], self.columns, [0] * 4
+        if blocks > 1:
+            for index, move in enumerate(self.columns):
+                if move.is_in_place and not (index == 0 and self.key_from_image):
+                    stash.append(Move(move.source, plan.scratch(move.target.bits.dtype, most)))
+                    shared_rows[index] = Move(stash[-1].target, move.target)
+            buffers = (np.uint16, blocks * RADIX), (self.sort.image, most), (np.uint32, most)
+            between = [plan.zeroed(np.uint64, 2), *(plan.scratch(*buffer) for buffer in buffers)]  # type: ignore[list-item]
+        # A plain array of this length never goes to one block, but a Vector may.
+        largest = max(min(most, alone) if blocks == 1 or self.sort.items.counts else 0, -(-most // blocks))
+        items = max(-(-largest // TILE_THREADS), RESIDENT_LEAST_ITEMS)
+        plan.launch(
+            "sort/resident.cuh",
+            "sort_resident",
+            *(self.sort.items, alone, most, RESIDENT_LEAST_ITEMS, self.keys()),
+            *(self.cargo(self.columns, self.key_from_image), self.cargo(stash)),
+            self.cargo(shared_rows, self.key_from_image),
+            aggregate(f"exchange<u{8 * self.sort.image.itemsize}>", *between),
+            grid=blocks,
+            threads=TILE_THREADS,
+            tuning=[RESIDENT_ITEMS],
+            shared=items * TILE_THREADS * self.staged_bytes,
+            cooperative=blocks > 1,
+        )
+
+    def flat_sweeps(self, least: int) -> None:
+        """Wide keys nearly always differ in their top digits, so the low ones are sorted only where those tie."""
+        plan, sort = self.plan, self.sort
+        may_cut = sort.digits >= MENDED_DIGITS + 2
+        controls = plan.scratch(np.uint64, (2, _CONTROL_WORDS))
+        columns = self._with_keys()
+        spare = self._spare(columns)
+        with plan.scope():
+            lists, jobs, tiles = self.lists(controls, self.capacity, sort.digits, flat=True)
+            plan.launch("sort/routes.cuh", "start_flat_sort", sort.items, least, 2, lists, grid=1, threads=32)
+            self._sweeps(lists, jobs, tiles, sort.digits, columns, spare, may_cut)
+        if may_cut:
+            columns = [Move(target, target) for _, target in columns]
+            keys = self.keys(columns[0].target)
+            lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, MENDED_DIGITS)
+            swept = Argument("sort_control*", (controls.address,))
+            self._by_warps(
+                "mend_ties", self.capacity // 256, WARP_ITEMS[-1], sort.items, swept, keys, self.cargo(columns), lists
+            )
+            self._by_blocks(keys, self.cargo(columns, not is_float(sort.key.dtype)), lists, self.capacity)
+            self._sweeps(lists, jobs, tiles, MENDED_DIGITS, columns, spare)
+
+    # Segmented sorts
+
+    def segmented(self, segments: Segments) -> None:
+        plan, sort, keys = self.plan, self.sort, self.keys()
+        longest = self.capacity if segments.width is None else segments.width
+        control = plan.scratch(np.uint64, _CONTROL_WORDS)
+        if segments.width is None or longest > 32 * WARP_ITEMS[-1]:
+            moves.clear(plan, control)
+        if segments.width is None:
+            pointer, grid = Argument("sort_control*", (control.address,)), plan.grid(segments.capacity, 256, 8)
+            plan.launch("sort/segmented.cuh", "check_offsets", segments, pointer, grid=grid, threads=256)
+        if sort.bits is not None:
+            grid = plan.grid(self.capacity, 256, 8)
+            plan.launch("sort/segmented.cuh", "check_bits", sort.items, keys, grid=grid, threads=256)
+        lists, jobs, tiles = self.lists(control, longest, sort.digits)
+        items = WARP_ITEMS[longest > 32 * WARP_ITEMS[0]]
+        warps = max(segments.capacity, self.capacity // 1024 * (segments.width is None))
+        self._by_warps("sort_segments", warps, items, segments, keys, self.cargo(self.columns), lists)
+        if longest > 32 * items and (segments.width is None or not jobs):
+            self._by_blocks(keys, self.cargo(self.columns, self.key_from_image), lists, longest)
+        if jobs:
+            columns = self._with_keys()
+            self._sweeps(lists, jobs, tiles, sort.digits, columns, self._spare(columns))
+
+    # Stages
+
+    def _by_warps(self, function: str, warps: int, items: int, *arguments: Passable) -> None:
+        resident = 4 if items == WARP_ITEMS[0] else 2
+        self.plan.launch(
+            "sort/segmented.cuh",
+            function,
+            *arguments,
+            grid=self.plan.grid(warps, WARPS, resident),
+            threads=32 * WARPS,
+            tuning=[WARPS, items],
+            resident=resident,
+        )
+
+    def _by_blocks(self, keys: Argument, cargo: Argument, lists: Argument, longest: int) -> None:
+        self.plan.launch(
+            "sort/segmented.cuh",
+            "sort_listed",
+            *(keys, cargo, lists),
+            grid=self.plan.grid(self.capacity, 32 * WARP_ITEMS[-1], 2),
+            threads=TILE_THREADS,
+            tuning=[BLOCK_ITEMS],
+            resident=2,
+            shared=min(-(-longest // TILE_THREADS), BLOCK_ITEMS) * TILE_THREADS * self.staged_bytes,
+        )
+
+    def _with_keys(self) -> list[Move]:
+        """Passes move the keys, whether the caller wants them or not."""
+        return [
+            Move(self.sort.key, self.key_out or self.plan.scratch(self.sort.key.dtype, self.capacity)),
+            *self.riders,
+        ]
+
+    def _spare(self, columns: Sequence[Move]) -> list[Column]:
+        return [self.plan.scratch(target.bits.dtype, self.capacity) for _, target in columns]
+
+    def _sweeps(
+        self,
+        lists: Argument,
+        jobs: int,
+        tiles: int,
+        digits: int,
+        columns: Sequence[Move],
+        spare: Sequence[Column],
+        may_cut: bool = False,
+    ) -> None:
+        plan, sort = self.plan, self.sort
+        lookback = plan.scratch(np.uint32 if self.capacity < 2**30 else np.uint64, (tiles, RADIX))
+        plan.launch(
+            "sort/routes.cuh",
+            "count_digits",
+            *(self.keys(columns[0].source), lists, lookback.raw, lookback.row_bytes),
+            grid=plan.grid(tiles, 1, 3),
+            threads=COUNT_THREADS,
+            tuning=[COUNT_THREADS, COUNT_BYTES // sort.image.itemsize],
+            resident=3,
+        )
+        in_place = any(move.is_in_place for move in columns) + all(move.is_in_place for move in columns)
+        plan.launch("sort/routes.cuh", "route_jobs", lists, in_place, may_cut, grid=plan.grid(jobs, 1, 8), threads=256)
+
+        kind = f"columns<{', '.join(f'u{8 * column.row_bytes}' for column in spare)}>"
+        sides = [source for source, _ in columns], [target for _, target in columns], spare
+        tables = [Argument(kind, tuple(column.address if column else 0 for column in side)) for side in sides]
+        ranking_bytes = (SWEEP_THREADS // 32 + 2) * RADIX * 4
+        for step in range(digits + (digits % 2 if in_place else 0)):
+            plan.launch(
+                "sort/sweep.cuh",
+                "sweep",
+                *(lists, lookback, step, key_order(sort.key.dtype, sort.descending), self.relative, *tables),
+                grid=plan.grid(tiles, 1, SWEEP_RESIDENT),
+                threads=SWEEP_THREADS,
+                tuning=[SWEEP_THREADS, self.sweep_items, LOOKBACK_BATCH, PREFETCH_VALUES],
+                resident=SWEEP_RESIDENT,
+                shared=max(self.sweep_tile * self.row_bytes, ranking_bytes),
+            )

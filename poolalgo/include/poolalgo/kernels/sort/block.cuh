@@ -1,0 +1,148 @@
+// A radix sort of a tile that one block holds in registers. CUB's takes its items per thread at compile time; here
+// they are a run-time number, so that time follows the count, and digits that all keys share are skipped.
+#pragma once
+
+#include <poolalgo/kernels/sort/cargo.cuh>
+
+namespace poolalgo::detail {
+
+inline constexpr int tile_threads = 512;
+inline constexpr int tile_warps = tile_threads / 32;
+
+// The lanes of the warp that have the same digit.
+POOLALGO_DEVICE u32 lanes_with(u32 digit) {
+  u32 same = all_lanes;
+#pragma unroll
+  for (u32 bit = 1; bit < radix; bit *= 2) {
+    const u32 votes = __ballot_sync(all_lanes, digit & bit);
+    same &= digit & bit ? votes : ~votes;
+  }
+  return same;
+}
+
+struct tile_storage {
+  u32 counters[tile_warps][radix];
+  u32 sums[radix / 32];
+  u64 varying[tile_warps];
+};
+
+template <class Image, int Most>
+struct sort_tile {
+  static constexpr int origin_bits = 23;  // While ranking, the bits above hold an item's rank in its warp.
+  static constexpr u32 no_origin = (1u << origin_bits) - 1;
+
+  tile_storage& storage;
+  const int items;  // For each thread, at most Most. A warp holds a stretch of the tile, striped over its lanes.
+  Image images[Most];
+  u32 origins[Most];
+
+  POOLALGO_DEVICE u32 position(int u) const {
+    return u < items ? (threadIdx.x / 32 * items + u) * 32 + lane_index() : no_origin;
+  }
+  POOLALGO_DEVICE Image* staged_images() const {
+    extern __shared__ __align__(16) u8 dynamic_shared[];
+    return reinterpret_cast<Image*>(dynamic_shared);
+  }
+  POOLALGO_DEVICE u32* staged_origins() const { return reinterpret_cast<u32*>(staged_images() + items * tile_threads); }
+
+  // Takes the items from `first` on of the n that start at `begin`. Returns the bits in which any of the tile's
+  // images differs from that of item 0.
+  POOLALGO_DEVICE Image load(const any_keys<Image>& keys, i64 begin, u32 first, u32 n) {
+    const Image reference = keys.image_at(begin);
+    keys.load(images, begin, n, [&](int u) { return first + position(u); });
+    Image differing = 0;
+#pragma unroll
+    for (int u = 0; u < Most; ++u) {
+      origins[u] = smaller(first + position(u), no_origin);
+      if (origins[u] < n) differing |= images[u] ^ reference;
+    }
+    const u64 of_warp = or_of_warp(differing);
+    if (lane_index() == 0) storage.varying[threadIdx.x / 32] = of_warp;
+    __syncthreads();
+    const Image varying = or_of_warp(Image(storage.varying[lane_index() % tile_warps]));
+    if (threadIdx.x == 0) keys.check_promise(varying | (reference ^ Image(keys.flip)));
+    return varying;
+  }
+
+  // Puts the tile in shared memory, ordered by the digit at `shift`; the caller adds the barrier. On the way, thread
+  // d < radix calls `counted(count, start)` for digit d.
+  template <class Counted>
+  POOLALGO_DEVICE void stage(int shift, Counted counted) {
+    // Each warp ranks its own items.
+    u32* const counters = storage.counters[threadIdx.x / 32];
+#pragma unroll
+    for (int digit = 0; digit < radix; digit += 32) counters[digit + lane_index()] = 0;
+    __syncwarp();
+#pragma unroll
+    for (int u = 0; u < Most && u < items; ++u) {
+      const u32 digit = u32(images[u] >> shift) % radix, same = lanes_with(digit);
+      const u32 rank = counters[digit] + __popc(same & lanes_before());
+      __syncwarp();
+      if (same >> lane_index() == 1) counters[digit] = rank + 1;
+      __syncwarp();
+      origins[u] |= rank << origin_bits;
+    }
+    __syncthreads();
+
+    // One thread for each digit turns the warps' counts into places in the tile.
+    u32 count = 0, start = 0;
+    if (threadIdx.x < radix) {
+#pragma unroll
+      for (int warp = 0; warp < tile_warps; ++warp) count += storage.counters[warp][threadIdx.x];
+      start = sum_up_to_lane(count);
+      if (lane_index() == 31) storage.sums[threadIdx.x / 32] = start;
+    }
+    __syncthreads();
+    if (threadIdx.x < radix) {
+      start += __reduce_add_sync(all_lanes, lane_index() < threadIdx.x / 32 ? storage.sums[lane_index()] : 0) - count;
+      counted(count, start);
+#pragma unroll
+      for (int warp = 0; warp < tile_warps; ++warp) {
+        const u32 of_warp = storage.counters[warp][threadIdx.x];
+        storage.counters[warp][threadIdx.x] = start;
+        start += of_warp;
+      }
+    }
+    __syncthreads();
+
+#pragma unroll
+    for (int u = 0; u < Most && u < items; ++u) {
+      const u32 place = counters[u32(images[u] >> shift) % radix] + (origins[u] >> origin_bits);
+      staged_images()[place] = images[u];
+      staged_origins()[place] = origins[u] & no_origin;
+    }
+  }
+
+  POOLALGO_DEVICE void unstage() {
+#pragma unroll
+    for (int u = 0; u < Most && u < items; ++u) {
+      images[u] = staged_images()[position(u)];
+      origins[u] = staged_origins()[position(u)];
+    }
+  }
+};
+
+// Returns where the lowest digit that matters starts, and removes that digit from `varying`.
+template <class Image>
+POOLALGO_DEVICE int take_digit(Image& varying) {
+  const int shift = __ffsll(varying) - 1;
+  varying &= ~(Image(radix - 1) << shift);
+  return shift;
+}
+
+// Sorts the n rows from `begin`, for 0 < n <= Most * tile_threads.
+template <int Most, class Image>
+POOLALGO_DEVICE void sort_in_block(tile_storage& storage, const any_keys<Image>& keys, const cargo& rows, i64 begin,
+                                   u32 n) {
+  sort_tile<Image, Most> tile{storage, int(divide_up<u32>(n, tile_threads))};
+  for (Image varying = tile.load(keys, begin, 0, n); varying != 0;) {
+    tile.stage(take_digit(varying), [](u32, u32) {});
+    __syncthreads();
+    tile.unstage();
+  }
+  rows.deliver(
+      begin, n, tile.origins, [&](int u) { return tile.position(u); },
+      [&](int u) { return tile.images[u] ^ Image(keys.flip); }, [] { __syncthreads(); });
+}
+
+}  // namespace poolalgo::detail

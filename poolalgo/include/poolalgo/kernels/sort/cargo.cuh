@@ -1,0 +1,141 @@
+// How the on-chip sorts read keys and move rows. They sort images of keys, each with its origin, and move the columns
+// once at the end. Types are run-time values here, so one kernel serves every dtype and any columns.
+#pragma once
+
+#include <poolalgo/kernels/common.cuh>
+
+namespace poolalgo::detail {
+
+inline constexpr int radix = 256;
+
+POOLALGO_DEVICE u32 lane_index() { return threadIdx.x % 32; }
+POOLALGO_DEVICE u32 lanes_before() { return (1u << lane_index()) - 1; }
+
+POOLALGO_DEVICE u32 sum_up_to_lane(u32 value) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2) {
+    const u32 before = __shfl_up_sync(all_lanes, value, step);
+    if (lane_index() >= step) value += before;
+  }
+  return value;
+}
+
+template <class Bits>
+POOLALGO_DEVICE u64 or_of_warp(Bits bits) {
+  const u64 low = __reduce_or_sync(all_lanes, static_cast<u32>(bits));
+  if constexpr (sizeof(Bits) == 8) return low | u64(__reduce_or_sync(all_lanes, static_cast<u32>(bits >> 32))) << 32;
+  return low;
+}
+
+template <class Body>
+POOLALGO_DEVICE void with_word_of(i64 size, Body body) {
+  if (size == 4) return body(u32{});
+  if (size == 8) return body(u64{});
+  if (size == 2) return body(u16{});
+  body(u8{});
+}
+
+// Keys of any type whose images, as `key_order` makes them, fit an Image.
+template <class Image>
+struct any_keys {
+  const void* data;
+  i64 size;
+  u64 flip;
+  u64 infinity;  // 0 for integers.
+  i64 promised_bits;
+  fault_log faults;
+
+  // Image u is of key `begin + position(u)`. Positions from `n` on give the greatest image, and so sort last.
+  template <int Items, class Position>
+  POOLALGO_DEVICE void load(Image (&images)[Items], i64 begin, u32 n, Position position) const {
+    const auto read = [&]<class Word>(Word) {
+#pragma unroll
+      for (int u = 0; u < Items; ++u)
+        images[u] = position(u) < n ? (static_cast<const Word*>(data) + begin)[position(u)] : 0;
+    };
+    if (size == sizeof(Image)) {
+      read(Image{});
+    } else if constexpr (sizeof(Image) == 4) {
+      size == 2 ? read(u16{}) : read(u8{});
+    }
+    if (infinity != 0) {
+#pragma unroll
+      for (int u = 0; u < Items; ++u) images[u] = float_image<Image>(images[u], Image(1) << (8 * size - 1), infinity);
+    }
+#pragma unroll
+    for (int u = 0; u < Items; ++u) images[u] = position(u) < n ? images[u] ^ Image(flip) : ~Image(0);
+  }
+
+  POOLALGO_DEVICE Image image_at(i64 index) const {
+    Image image[1];
+    load(image, index, 1, [](int) { return 0u; });
+    return image[0];
+  }
+
+  // `used` has every bit that some key has.
+  POOLALGO_DEVICE void check_promise(u64 used) const {
+    if (promised_bits < 8 * size && used >> promised_bits != 0) faults.note(fault::bits, promised_bits);
+  }
+};
+
+struct cargo_column {
+  enum : i64 { moved, position, position_in_segment, integer_key };
+  i64 kind;
+  i64 size;
+  const void* from;
+  void* to;
+};
+
+// The columns that a sort writes.
+struct cargo {
+  static constexpr int most = 5;
+  i64 count;
+  cargo_column column[most];
+
+  // Row `begin + origins[u]` goes to `begin + place(u)`, for origins below n. `key(u)` gives an integer key back from
+  // its image, which saves a read. `wait` parts all reads of a column from its writes, for a sort in place.
+  template <int Items, class Place, class Key, class Wait>
+  POOLALGO_DEVICE void deliver(i64 begin, u32 n, const u32 (&origins)[Items], Place place, Key key, Wait wait) const {
+#pragma unroll 1
+    for (int c = 0; c < count; ++c) {
+      const cargo_column& each = column[c];
+      with_word_of(each.size, [&]<class Word>(Word) {
+        Word held[Items];
+        if (each.kind == cargo_column::moved) {
+#pragma unroll
+          for (int u = 0; u < Items; ++u) {
+            if (origins[u] < n) held[u] = (static_cast<const Word*>(each.from) + begin)[origins[u]];
+          }
+          wait();
+        } else {
+          const u32 base = each.kind == cargo_column::position ? begin : 0;
+#pragma unroll
+          for (int u = 0; u < Items; ++u) held[u] = each.kind == cargo_column::integer_key ? key(u) : base + origins[u];
+        }
+#pragma unroll
+        for (int u = 0; u < Items; ++u) {
+          if (origins[u] < n) (static_cast<Word*>(each.to) + begin)[place(u)] = held[u];
+        }
+      });
+    }
+  }
+
+  // Rows `first`, `first + step`, ... below `end` stay where they are.
+  POOLALGO_DEVICE void leave(i64 first, i64 end, i64 step) const {
+#pragma unroll 1
+    for (int c = 0; c < count; ++c) {
+      const cargo_column& each = column[c];
+      if (each.from == each.to) continue;
+      with_word_of(each.size, [&]<class Word>(Word) {
+#pragma unroll 4
+        for (i64 i = first; i < end; i += step) {
+          static_cast<Word*>(each.to)[i] = each.from != nullptr ? static_cast<const Word*>(each.from)[i]
+                                           : each.kind == cargo_column::position ? Word(i)
+                                                                                 : Word(0);
+        }
+      });
+    }
+  }
+};
+
+}  // namespace poolalgo::detail

@@ -1,0 +1,306 @@
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+import poolalgo as pa
+from poolalgo.algorithms.sort import stages
+from tests.algorithms import data
+from tests.algorithms.shared import Case, each, leaves, shared_checks
+from tests.support import assert_same, held, on_device, vector_of
+
+ALONE = stages.RESIDENT_ALONE
+LENGTH_CLASSES = [0, 1, 2, 4, 5, 8, 9, 17, 32, 33, 64, 65, 128, 129, 256, 257, 512, 513, 6144, 6145]
+
+
+def most_resident():
+    return pa.current_pool()._core.backend.multiprocessors * stages.TILE_THREADS * stages.RESIDENT_ITEMS
+
+
+def order_of(keys, descending=False, starts=None):
+    """NumPy's stable order, by way of each key's rank among the distinct values."""
+    ranks = []
+    for column in leaves(keys):
+        with np.errstate(invalid="ignore"):
+            values = column.ravel().astype("f8") if data.is_float(column.dtype) else column.ravel()
+        rank = np.unique(values, return_inverse=True, equal_nan=True)[1]
+        ranks.insert(0, -rank if descending else rank)
+    return np.lexsort(ranks if starts is None else [*ranks, starts])
+
+
+def starts_of(keys, offsets):
+    first = leaves(keys)[0]
+    if first.ndim == 2:
+        offsets = np.arange(len(first) + 1) * first.shape[1]
+    if offsets is None:
+        return np.zeros(first.size, int)
+    starts = np.arange(first.size)
+    for begin, end in itertools.pairwise(offsets.tolist()):
+        starts[begin:end] = begin
+    return starts
+
+
+def pairs_sorted(keys, values, offsets=None, descending=False):
+    order, axes = order_of(keys, descending, starts_of(keys, offsets)), leaves(keys)[0].ndim
+    return each(lambda x: x.reshape(len(order), *x.shape[axes:])[order].reshape(x.shape), (keys, values))
+
+
+def keys_sorted(keys, offsets=None, descending=False):
+    return pairs_sorted(keys, keys, offsets, descending)[0]
+
+
+def indices_sorted(keys, offsets=None, descending=False):
+    starts = starts_of(keys, offsets)
+    return (order_of(keys, descending, starts) - starts).reshape(leaves(keys)[0].shape)
+
+
+def with_segments(algorithm, **fixed):
+    return lambda *arguments, **options: algorithm(*arguments[:-1], segments=arguments[-1], **fixed, **options)
+
+
+def pairs(rng, n, dtype):
+    return np.where(rng.random(n) < 0.5, data.anything(rng, n, dtype), data.few(rng, n, dtype)), data.anything(
+        rng, n, "f4"
+    )
+
+
+def rows_of(width):
+    return lambda rng, n, dtype: each(lambda x: x.reshape(-1, width), pairs(rng, -(-n // width) * width, dtype))
+
+
+def two_keys(rng, n, dtype):
+    return data.few(rng, n, dtype), data.few(rng, n, "f8")
+
+
+CASES = [
+    Case(
+        "sort", pa.sort, lambda *a: pairs(*a)[:1], keys_sorted, data.NUMBERS, (512, ALONE), in_place=lambda keys: keys
+    ),
+    Case(
+        "sort_by_key descending",
+        functools.partial(pa.sort_by_key, descending=True),
+        pairs,
+        functools.partial(pairs_sorted, descending=True),
+        ("f4", *data.NUMBERS),
+        (ALONE,),
+        rows=(0, 1),
+        in_place=lambda *both: both,
+    ),
+    Case("argsort", pa.argsort, lambda *a: pairs(*a)[:1], indices_sorted, ("u8", *data.NUMBERS[:3], "f2"), (ALONE,)),
+    Case(
+        "sort_by_key of columns",
+        pa.sort_by_key,
+        lambda rng, n, dtype: (data.few(rng, n, dtype), tuple(data.anything(rng, n, d) for d in ("u1", "f8", "i2"))),
+        pairs_sorted,
+        thresholds=(ALONE,),
+        rows=(0, 1),
+        in_place=lambda *both: both,
+    ),
+    Case(
+        "sort_by_key of wide rows by two keys",
+        pa.sort_by_key,
+        lambda rng, n, dtype: (two_keys(rng, n, dtype), (rng.random((n, 3), "f4"), data.anything(rng, n, "c16"))),
+        pairs_sorted,
+        ("i2", "f4"),
+        rows=(0, 1),
+        in_place=lambda *both: both,
+    ),
+    Case("argsort by two keys", pa.argsort, lambda *a: (two_keys(*a),), indices_sorted),
+    Case(
+        "sort with bits",
+        functools.partial(pa.sort, bits=5),
+        lambda rng, n, dtype: (rng.integers(0, 32, n).astype(dtype),),
+        keys_sorted,
+        ("u4", "u1", "u8"),
+        (ALONE,),
+    ),
+    Case(
+        "sort_by_key in segments",
+        with_segments(pa.sort_by_key),
+        lambda rng, n, dtype: (*pairs(rng, n, dtype), data.offsets(rng, n)),
+        pairs_sorted,
+        ("i4", "f8", "u1", "f2"),
+        (128, 512, 19_000),
+        rows=(0, 1),
+        in_place=lambda keys, values, offsets: (keys, values),
+    ),
+    Case(
+        "argsort in segments descending",
+        with_segments(pa.argsort, descending=True),
+        lambda rng, n, dtype: (pairs(rng, n, dtype)[0], data.offsets(rng, n, "u4")),
+        functools.partial(indices_sorted, descending=True),
+        ("f4", "i8"),
+        (19_000,),
+    ),
+    Case(
+        "argsort in segments by two keys",
+        with_segments(pa.argsort),
+        lambda rng, n, dtype: (two_keys(rng, n, dtype), data.offsets(rng, n)),
+        indices_sorted,
+    ),
+    Case("sort_by_key of rows", pa.sort_by_key, rows_of(123), pairs_sorted, ("f8", "i4", "?"), rows=()),
+    Case("argsort of rows", pa.argsort, lambda *a: rows_of(700)(*a)[:1], indices_sorted, ("f4",), rows=()),
+]
+TestShared = shared_checks(CASES)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", ["i4", "f4", "u8", "f8", "u1", "f2"])
+def test_both_sides_of_what_one_launch_holds(pool, dtype, descending):
+    most = most_resident()
+    keys, values = pairs(np.random.default_rng(0), most + 1, dtype)
+    for n in (most, most + 1):
+        expected = pairs_sorted(keys[:n], values[:n], descending=descending)
+        plain = on_device((keys[:n], values[:n]))
+        assert_same(pa.to_host(pa.sort_by_key(*plain, descending=descending)), expected)
+        vectors = tuple(vector_of((keys[:n], values[:n]), most + 5000))
+        assert_same(pa.to_host(pa.sort_by_key(*vectors, descending=descending, out=vectors)), expected)
+
+
+@pytest.mark.parametrize("mask", [0, 0xFF, 0xFF00FF00, 0x00FFFFFF, 0x80000001])
+def test_any_set_of_digits_may_be_constant(pool, mask):
+    for n in (300, ALONE + 700, most_resident() + 700):
+        keys = np.random.default_rng(n).integers(0, 2**32, n, "u4") & np.uint32(mask) | np.uint32(0x12345678 & ~mask)
+        order = np.argsort(keys, kind="stable")
+        assert_same(pa.to_host(pa.argsort(pa.asarray(keys))), order)
+        for in_place in itertools.product([False, True], repeat=2):
+            both = on_device((keys, np.arange(n, dtype="u4")))
+            out = tuple(x if reuse else None for x, reuse in zip(both, in_place, strict=True))
+            assert_same(pa.to_host(pa.sort_by_key(*both, out=out)), (keys[order], order.astype("u4")))
+
+
+@pytest.mark.parametrize("dtype", ["u8", "f8"])
+def test_wide_keys_that_tie_on_their_top_digits(pool, dtype):
+    """Runs of every length class, among enough distinct keys that the low digits are left for later."""
+    rng = np.random.default_rng(3)
+    n = max(most_resident() + 1000, 400_000)
+    lengths = [*LENGTH_CLASSES, *[2, 3] * 300, 8000]
+    prefixes = rng.integers(0, 2**32, n, "u8")
+    prefixes[: sum(lengths)] = np.repeat(rng.integers(0, 2**32, len(lengths), "u8"), lengths)
+    prefixes[-4:] = 0, 0, 2**32 - 1, 2**32 - 1
+    keys = rng.permutation(prefixes << np.uint64(32) | rng.choice(rng.integers(0, 2**32, 5000, "u8"), n)).view(dtype)
+    order = order_of(keys)
+    result = pa.sort_by_key(pa.asarray(keys), pa.arange(n, dtype="u4"))
+    assert_same(pa.to_host(result), (keys[order], order.astype("u4")))
+    assert_same(pa.to_host(pa.argsort(pa.asarray(keys), descending=True)), order_of(keys, True))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_segments_of_every_length_class_together(pool, dtype):
+    rng = np.random.default_rng(4)
+    offsets = 3 + np.cumsum([0, *rng.permutation(LENGTH_CLASSES * 2 + [3] * 3000 + [7679, 7680, 7681, 30_000])])
+    keys, values = pairs(rng, offsets[-1] + 5, dtype)
+    keys[offsets[-400] :] = keys[0]  # Long segments then need different numbers of passes.
+    both, segments = on_device((keys, values)), pa.asarray(offsets)
+    assert_same(pa.to_host(pa.argsort(both[0], segments=segments)), indices_sorted(keys, offsets))
+    for out in (None, both):
+        assert_same(pa.to_host(pa.sort_by_key(*both, segments=segments, out=out)), pairs_sorted(keys, values, offsets))
+
+
+def test_rows_of_every_length_class(pool):
+    for width in LENGTH_CLASSES:
+        keys = data.anything(np.random.default_rng(width), 3 * width, "f4").reshape(3, width)
+        assert_same(pa.to_host(pa.sort(pa.asarray(keys))), keys_sorted(keys))
+
+
+@pytest.mark.parametrize("offsets", [[0, 5, 3, 20_000], [-1, 4], [0, 20_001], [0, 20_000, 0, 20_000, 0, 20_000]])
+def test_bad_offsets_are_a_fault(pool, offsets):
+    keys = pa.arange(20_000, 0, -1, "i4")
+    for values in (keys, pa.zeros((20_000, 3))):
+        pa.sort_by_key(keys, values, segments=pa.asarray(offsets))
+        with pytest.raises(pa.DeviceFault, match="bad offsets"):
+            pa.current_stream().synchronize()
+
+
+def test_a_broken_promise_of_bits_is_a_fault(pool):
+    for n, segmented in itertools.product((10, ALONE + 1, most_resident() + 1), (False, True)):
+        keys = np.arange(n, dtype="u4") % 1024
+        options = {"bits": 10, "segments": pa.asarray([0, 3, n]) if segmented else None}
+        assert pa.to_host(pa.sort(pa.asarray(keys), **options))[-1] == keys[3:].max()
+        keys[-2] = 1024
+        with pytest.raises(pa.DeviceFault, match="bits=10"):
+            pa.to_host(pa.sort(pa.asarray(keys), **options))
+
+
+@pytest.mark.parametrize("n", [8, 200, 100_000])
+def test_a_negative_nan_is_last(pool, n):
+    keys = np.arange(n, dtype="f4")
+    keys[3] = -np.nan
+    assert_same(pa.to_host(pa.sort(pa.asarray(keys))), np.concatenate([keys[:3], keys[4:], keys[3:4]]))
+
+
+def test_zeros_are_equal_and_keep_their_signs(pool):
+    keys = np.array([0.0, -0.0, 0.0, -0.0, -1.0])
+    assert pa.to_host(pa.argsort(pa.asarray(keys))).tolist() == [4, 0, 1, 2, 3]
+    assert_same(pa.to_host(pa.sort(pa.asarray(keys))), keys[[4, 0, 1, 2, 3]])
+
+
+def test_descending_ties_keep_their_order(pool):
+    assert pa.to_host(pa.argsort(pa.asarray([7, 3, 7, 3, 7]), descending=True)).tolist() == [0, 2, 4, 1, 3]
+
+
+def test_empty_segments(pool):
+    result = pa.sort(pa.asarray([8, 6, 5, 4, 9]), segments=pa.asarray([0, 0, 2, 2, 5, 5]))
+    assert pa.to_host(result).tolist() == [6, 8, 4, 5, 9]
+
+
+@pytest.mark.parametrize("count", [400, 600])
+def test_many_segments_behind_a_busy_stream(pool, count):
+    with pa.Stream():
+        keys, offsets = pa.asarray([3, 1, 2] * count), pa.arange(0, 3 * count + 1, 3)
+        graph = pa.capture(lambda: pa.sort(keys, segments=offsets))
+        with held():
+            eager = pa.sort(keys, segments=offsets)
+            graph.replay()
+        assert pa.to_host(eager).tolist() == pa.to_host(graph.result).tolist() == [1, 2, 3] * count
+
+
+@pytest.mark.parametrize("n", [10, 3_000_000])
+def test_in_place_and_overlap(pool, n):
+    keys = pa.arange(n - 1, -1, -1, "i4")
+    assert_same(pa.to_host(pa.sort(keys, out=keys)), np.arange(n, dtype="i4"))
+    with pytest.raises(pa.ArgumentError, match="overlap"):
+        pa.sort(keys[:-1], out=keys[1:])
+
+
+def test_out_may_swap_keys_and_values(pool):
+    keys, values = pa.asarray([3, 1, 2]), pa.asarray([30, 10, 20])
+    pa.sort_by_key(keys, values, out=(values, keys))
+    assert [x.tolist() for x in pa.to_host((keys, values))] == [[10, 20, 30], [1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pa.sort(pa.zeros(4, "c8")), "keys has dtype complex64"),
+        (lambda: pa.sort(pa.zeros((2, 2, 2))), "1-D or 2-D"),
+        (lambda: pa.sort([3, 1, 2]), "asarray"),
+        (lambda: pa.sort(pa.zeros(4, "i4"), bits=3), "unsigned"),
+        (lambda: pa.sort(pa.zeros(4, "u1"), bits=9), "between 0 and 8"),
+        (lambda: pa.sort(pa.zeros(4), descending="yes"), "descending"),
+        (lambda: pa.sort_by_key(pa.zeros(4), pa.zeros(5)), "4 rows and values has 5"),
+        (lambda: pa.sort_by_key(pa.zeros((4, 2)), pa.zeros((4, 3))), "make them match"),
+        (lambda: pa.argsort(pa.zeros(200), out=pa.zeros(200, "i1")), "cannot hold every index"),
+        (lambda: pa.sort(pa.current_pool().xp.broadcast_to(pa.zeros(1, "u1"), (2**31,))), "at most 2147483647"),
+    ],
+)
+def test_refusals(pool, call, message):
+    with pytest.raises(pa.PoolalgoError, match=message):
+        call()
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("large")
+@pytest.mark.parametrize("n", [2**30 + 5, 2**31 - 1])
+def test_the_largest_sorts_are_stable(n):
+    pa.configure(kind="async")
+    values = pa.arange(n, dtype="u4")
+
+    def key_of(i):
+        return (i * np.uint32(2654435761) >> 24).astype("u1")
+
+    keys, order = pa.sort_by_key(pa.transform(key_of, values), values)
+    del values
+    assert bool((keys == pa.transform(key_of, order)).all()) and int(order.max()) == n - 1
+    assert bool(((keys[:-1] < keys[1:]) | (keys[:-1] == keys[1:]) & (order[:-1] < order[1:])).all())
