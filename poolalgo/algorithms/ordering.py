@@ -27,6 +27,6 @@ def host_images(keys: NDArray[Any], descending: bool = False) -> NDArray[Any]:
         sign = unsigned(1 << 8 * keys.itemsize - 1)
         magnitude = images & ~sign
         images = np.where(
-            magnitude > infinity, ~unsigned(0), np.where(images & sign, sign - magnitude, sign | magnitude)
+            magnitude > infinity, ~unsigned(0), np.where(images & sign, infinity - magnitude, infinity + magnitude)
         )
     return images ^ flip

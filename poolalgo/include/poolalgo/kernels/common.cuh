@@ -101,10 +101,12 @@ struct alignas(smaller<int>(sizeof(T) * N, 16)) pack {
   T items[N];
 };
 
+// From 0 for -inf to all ones for NaN, so that in either direction the last key is greatest in every digit.
 template <class Bits>
 POOLALGO_DEVICE Bits float_image(Bits key, Bits sign, Bits infinity) {
   const Bits magnitude = key & Bits(sign - 1);
-  return magnitude > infinity ? Bits(sign | (sign - 1)) : key & sign ? Bits(sign - magnitude) : Bits(sign | magnitude);
+  return magnitude > infinity ? Bits(sign | (sign - 1))
+                              : Bits(key & sign ? infinity - magnitude : infinity + magnitude);
 }
 
 // The order of sort keys, on their bits: a key comes first when its image is less. NaNs of either sign map to one
