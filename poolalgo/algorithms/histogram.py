@@ -93,8 +93,8 @@ def _edge_histogram(plan: Plan, values: Table, edges: Table, asked: Any) -> Host
     column = edges.single()
     common = np.result_type(comparable(_samples(values).dtype), comparable(column.dtype))
     common = np.dtype(np.float32) if common == np.float16 else common
-    if not (column.capacity or edges.length.counts) or column.capacity > MOST_BINS + 1:
-        raise ArgumentError(f"bins has {column.capacity} edges; give 1 to {MOST_BINS + 1}, one more than the bins")
+    if column.capacity > MOST_BINS + 1:
+        raise ArgumentError(f"bins has {column.capacity} edges; give at most {MOST_BINS + 1}")
     count = max(column.capacity - 1, 0)
     (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
     if edges.length.counts:

@@ -131,7 +131,7 @@ def _fold(
     least_size, most_tiles = 32 * items * loads * LEAST_TILE_ROUNDS, TILES_PER_MULTIPROCESSOR * plan.multiprocessors
     tiles = plan.grid(segments.items + segments.capacity * SEGMENT_COST, least_size, TILES_PER_MULTIPROCESSOR)
     pieces = plan.scratch("i8", tiles), plan.scratch("u8", tiles * words), plan.scratch("u8", tiles * words)
-    common = segments, aggregate("tiling", least_size, most_tiles, SEGMENT_COST, *pieces), folder
+    common = segments, aggregate("line_plan", least_size, most_tiles, SEGMENT_COST, *pieces), folder
     shape: dict[str, Any] = {"grid": plan.grid(32 * tiles, SEGMENT_THREADS), "threads": SEGMENT_THREADS}
     resident = SEGMENT_RESIDENT if len(sizes) == 1 else 1
     tuning = [items, loads, MOST_TEAM_ROUNDS]

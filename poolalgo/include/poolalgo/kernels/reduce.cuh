@@ -72,7 +72,7 @@ POOLALGO_DEVICE void reduce(length rows, const Folder& folder, columns<T...> in,
 // Segments are laid on a line, on which an item takes one unit and a segment `segment_cost` more, and the line is cut
 // into equal tiles, one for each warp: so any mix of lengths is balanced, a run of empty segments too. A warp folds
 // the segments that start in its tile. One longer than a tile is folded in pieces, by every tile that it crosses.
-struct tiling {
+struct line_plan {
   i64 least_size, most_tiles, segment_cost;
   i64* open;   // For each tile: the long segment that starts in it, or -1,
   u64* heads;  // the total of that segment's piece,
@@ -83,7 +83,7 @@ struct tiled_line {
   segment_list list;
   i64 segment_cost, size, tiles;
 
-  POOLALGO_DEVICE tiled_line(const segments& split, const tiling& cut)
+  POOLALGO_DEVICE tiled_line(const segments& split, const line_plan& cut)
       : list(split.get()), segment_cost(cut.segment_cost) {
     const i64 units = list.count > 0 ? list.items + list.count * segment_cost : 0;
     size = larger(cut.least_size, divide_up(units, cut.most_tiles));
@@ -112,7 +112,7 @@ struct tiled_line {
 };
 
 template <int Items, int Loads, int Rounds, class Folder, class... T, class Out>
-POOLALGO_DEVICE void reduce_tiles(const segments& split, const tiling& cut, const Folder& folder, columns<T...> in,
+POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, const Folder& folder, columns<T...> in,
                                   Out out, const sink& result) {
   using Partial = partial<typename Folder::value>;
   const tiled_line line(split, cut);
@@ -161,7 +161,7 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const tiling& cut, cons
 
 // Folds the pieces of each long segment: a warp does, or its whole block if they are many.
 template <int Threads, class Folder, class Out>
-POOLALGO_DEVICE void reduce_pieces(const segments& split, const tiling& cut, const Folder& folder, Out out) {
+POOLALGO_DEVICE void reduce_pieces(const segments& split, const line_plan& cut, const Folder& folder, Out out) {
   using Partial = partial<typename Folder::value>;
   const tiled_line line(split, cut);
   const auto fold_open = [&](i64 tile, int rank, int team, const auto& fold_team) {
