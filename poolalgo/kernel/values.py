@@ -21,7 +21,7 @@ def is_same_kind(dtype: DType, item: Item) -> bool:
 def converter(name: str, item: Item) -> Callable[[Any], bytes]:
     """Python numbers take the parameter's type; NumPy scalars and records must have it already."""
     exact = None if item.kind == OTHER else np.dtype(f"{item.kind}{item.size}").type
-    pack = None if item.kind == OTHER else struct.Struct(_CODES[item.kind][item.size.bit_length() - 1]).pack
+    pack = None if item.kind == OTHER else struct.Struct("<" + _CODES[item.kind][item.size.bit_length() - 1]).pack
 
     def convert(x: Any) -> bytes:
         if type(x) is exact:
