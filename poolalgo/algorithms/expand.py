@@ -14,6 +14,7 @@ from poolalgo.calls.plan import Columns, HostVersion, Note, Plan, Truncated
 
 THREADS = 256
 ITEMS = 8
+RESIDENT = 4
 BLOCKS_PER_MULTIPROCESSOR = 32
 
 
@@ -29,12 +30,12 @@ def _expand(plan: Plan, counts: Table, capacity: int) -> HostVersion:
     counts.single(kinds="biu")
     rows = counts.length
     dtypes = index_dtype(plan, rows.capacity - 1, 0), index_dtype(plan, capacity - 1, 1)
-    sink, results = plan.found(capacity, *map(Form.of, dtypes))
+    sink, (owners, ranks) = plan.found(capacity, *map(Form.of, dtypes))
     offsets = plan.scratch("i8", rows.capacity + 1)
     plan_offsets(plan, counts, offsets)
-    grid = plan.grid(results[0].length.capacity, THREADS * ITEMS, BLOCKS_PER_MULTIPROCESSOR)
-    arguments = rows, offsets, *(result.columns[0].bits for result in results), sink
-    plan.launch("expand.cuh", "expand", *arguments, grid=grid, threads=THREADS, tuning=[ITEMS])
+    grid = plan.grid(owners.length.capacity, THREADS * ITEMS, BLOCKS_PER_MULTIPROCESSOR)
+    arguments = rows, offsets, owners.columns[0].bits, ranks.columns[0].bits, sink
+    plan.launch("expand.cuh", "expand", *arguments, grid=grid, threads=THREADS, tuning=[ITEMS], resident=RESIDENT)
 
     def on_host(note: Note, counts: Columns) -> Sequence[Columns]:
         starts = offsets_on_host(note, counts[0])

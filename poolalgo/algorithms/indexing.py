@@ -100,12 +100,17 @@ class _Indices:
         narrow = [pair for pair in pairs if pair[0].row_bytes in WORD_SIZES]
         for start in range(0, len(narrow), MOST_FUSED_COLUMNS):
             sides = zip(*narrow[start : start + MOST_FUSED_COLUMNS], strict=True)
-            self.launch(function, 1, 1, *options, *(source.with_columns(side).bits for side in sides))
+            self.launch(function, 1, _width(1), *options, *(source.with_columns(side).bits for side in sides))
         for a, b in pairs:
             if a.row_bytes not in WORD_SIZES:
                 self.launch(
                     f"{function}_wide", a.row_bytes // math.gcd(a.row_bytes, 16), a.row_bytes, *options, a.raw, b.raw
                 )
+
+
+def _width(items: int) -> Passable:
+    """The usual width is a compile-time constant, which rids the kernel of its divisions."""
+    return Argument("constant<1>") if items == 1 else items
 
 
 def _with_rows_of(model: Column, column: Column) -> Column:
@@ -192,7 +197,7 @@ def _scatter(plan: Plan, out: Table, indices: Table, *values: Any) -> HostVersio
     if isinstance(values[0], Scalar):
         for scalar, column in zip(sources, result, strict=True):
             width = math.prod(column.row_shape)
-            places.launch("scatter_scalar", width, width, scalar, column)
+            places.launch("scatter_scalar", width, _width(width), scalar, column)
     else:
         winners: Passable = Argument("u32*", (0,))
         if len(sources) > 1 or not result.is_narrow:
@@ -249,7 +254,7 @@ def _launch_combine(
     tuning: list[int | str] = [ITEMS, COMBINE_SLOTS, f"atomic::{atomic if is_native else 'none'}"]
     width = math.prod(totals.row_shape)
     grid = places.grid(width, COMBINE_BLOCKS_PER_MULTIPROCESSOR)
-    arguments = places, width, source, totals, function
+    arguments = places, _width(width), source, totals, function
     plan.launch("scatter_combine.cuh", "scatter_combine", *arguments, grid=grid, threads=THREADS, tuning=tuning)
 
 

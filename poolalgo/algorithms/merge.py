@@ -23,7 +23,7 @@ MOST_TILES_IN_ONE_LAUNCH = 1024
 SEARCH_THREADS = 512
 SEARCH_ITEMS = 4
 SEARCH_HEAP_BYTES = 32768
-SEARCH_BLOCKS_PER_MULTIPROCESSOR = 3
+SEARCH_RESIDENT = {4: 3, 8: 2}  # By a key's bytes.
 MOST_KEY_COLUMNS = 8
 
 
@@ -160,18 +160,16 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any) -> HostVer
         for table in (keys, queries)
     )
     levels = (SEARCH_HEAP_BYTES // max(_key_bytes(keys), 4)).bit_length() - 1
-    width = math.prod(shape[1:])
+    width, resident = math.prod(shape[1:]), SEARCH_RESIDENT.get(max(_key_bytes(keys), 4), 1)
     plan.launch(
         "searchsorted.cuh",
         "searchsorted",
         *(keys.length, keys.bits, queries.length, width, queries.bits, _order(keys, False)),
         result.columns[0].flat.bits,
-        grid=plan.grid(
-            queries.length.capacity * width, SEARCH_THREADS * SEARCH_ITEMS, SEARCH_BLOCKS_PER_MULTIPROCESSOR
-        ),
+        grid=plan.grid(queries.length.capacity * width, SEARCH_THREADS * SEARCH_ITEMS, resident),
         threads=SEARCH_THREADS,
         tuning=[SEARCH_ITEMS, levels, side == "right", "u32" if keys.length.capacity < 2**32 else "u64"],
-        resident=SEARCH_BLOCKS_PER_MULTIPROCESSOR if _key_bytes(keys) <= 4 else 1,
+        resident=resident,
     )
 
     def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:

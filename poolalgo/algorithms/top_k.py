@@ -9,6 +9,7 @@ import numpy as np
 from poolalgo.algorithms.indexing import index_dtype
 from poolalgo.algorithms.ordering import host_images, key_order
 from poolalgo.algorithms.segments import find_segments
+from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import whole_number
 from poolalgo.calls import moves
 from poolalgo.calls.arguments import Argument, Passable, aggregate
@@ -114,66 +115,56 @@ def _choose_in_blocks(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bo
         grid=plan.grid(shape.rows.capacity, 1, BLOCKS_PER_MULTIPROCESSOR),
         threads=threads,
         tuning=[threads, items],
-        resident=1024 // threads if column.dtype.itemsize < 8 else 1,
+        resident=max(1, (1024 if column.dtype.itemsize < 8 else 512) // threads),
         shared=24 * k,
     )
 
 
 def _choose_by_sorting(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bool, result: Argument) -> None:
-    width = shape.width.capacity
-    position = np.dtype("u4" if width <= 2**32 else "u8")
-    groups: Passable = Argument(f"u{8 * position.itemsize}*", (0,))
-    shift = SHORTLIST_GROUP.bit_length() - 1
-    is_shortened = len(keys.columns) == 1 and width >= LEAST_SHORTLIST_GAIN * k << shift
-    if is_shortened:
-        order = key_order(keys.dtypes[0], largest)
-        groups = _best_groups(plan, shape, keys.columns[0], order, k, position)
-    shortlist = aggregate(f"shortlist<u{8 * position.itemsize}>", groups, k, shift)
-    if is_shortened:
-        width = k << shift
-        images = shape.scratch(plan, keys.bits.dtypes[0], width)
-        _launch(plan, "shortlist_images", images.size, shape, keys.columns[0].bits, order, shortlist, images)
-        ranked = _argsort(plan, dataclasses.replace(shape, width=Length(width)), [images], position)
+    width, shift = shape.width.capacity, SHORTLIST_GROUP.bit_length() - 1
+    if k and len(keys.columns) == 1 and width >= LEAST_SHORTLIST_GAIN * k * SHORTLIST_GROUP:
+        (column,), width = keys.columns, k * SHORTLIST_GROUP
+        order = key_order(column.dtype, largest)
+        shortlist = aggregate("shortlist", _best_groups(plan, shape, column, order, k), k, shift)
+        images = shape.scratch(plan, column.bits.dtype, width)
+        _launch(plan, "shortlist_images", images.size, shape, column.bits, order, shortlist, images)
+        ranked = _argsort(plan, dataclasses.replace(shape, width=Length(width)), [images])
     else:
-        ranked = _argsort(plan, shape, keys.columns, position, largest)
+        shortlist = aggregate("shortlist", 0, k, shift)
+        ranked = _argsort(plan, shape, keys.columns, largest)
     _launch(plan, "first_k", shape.rows.capacity * k, shape, keys.bits, shortlist, ranked, width, result)
 
 
-def _best_groups(plan: Plan, shape: _Rows, keys: Column, order: Argument, k: int, position: Any) -> Column:
+def _best_groups(plan: Plan, shape: _Rows, keys: Column, order: Argument, k: int) -> Column:
     """The numbers of each row's k groups with the least minima, ascending."""
-    width, count = Length(-(-shape.width.capacity // SHORTLIST_GROUP)), None
-    if shape.width.counts:
-        width, count = plan.scratch_length(width.capacity)
-    minima = _minima(plan, shape, 0, SHORTLIST_GROUP, keys, order, count)
-    ranked = _argsort(plan, dataclasses.replace(shape, width=width), [minima], position)
-    groups = shape.scratch(plan, position, k)
-    strides = width.capacity * position.itemsize, position.itemsize
-    moves.move(plan, shape.rows, Column(position, groups.shape, ranked.address, strides), groups)
-    _sort(plan, dataclasses.replace(shape, width=width.at_most(k)), [groups], None, False)
+    groups = shape.scratch(plan, "u4", k)
+    with plan.scope():
+        width, count = Length(-(-shape.width.capacity // SHORTLIST_GROUP)), None
+        if shape.width.counts:
+            width, count = plan.scratch_length(width.capacity)
+        minima = _minima(plan, shape, 0, SHORTLIST_GROUP, keys, order, count)
+        ranked = _argsort(plan, dataclasses.replace(shape, width=width), [minima])
+        moves.move(plan, shape.rows, Column(ranked.dtype, groups.shape, ranked.address, (ranked.row_bytes, 4)), groups)
+        _sort(plan, dataclasses.replace(shape, width=width.at_most(k)), [groups], None, False)
     return groups
 
 
-def _argsort(plan: Plan, shape: _Rows, keys: Sequence[Column], position: Any, descending: bool = False) -> Column:
-    indices = shape.scratch(plan, position, shape.width.capacity)
+def _argsort(plan: Plan, shape: _Rows, keys: Sequence[Column], descending: bool = False) -> Column:
+    indices = shape.scratch(plan, "u4", shape.width.capacity)
     _sort(plan, shape, keys, indices, descending)
     return indices
 
 
 def _sort(plan: Plan, shape: _Rows, keys: Sequence[Column], indices: Column | None, descending: bool) -> None:
     """Sort each row: into `indices` if given, and otherwise in place."""
-    from poolalgo.algorithms.sort import plan_sort
-
-    rows, segments = shape.width, None
+    rows, items, segments = shape.width, shape.width, None
     if not shape.is_flat:
-        matrix = Column(keys[0].dtype, (shape.rows.capacity, shape.width.capacity), keys[0].address)
-        rows, segments = (
-            Length(matrix.size),
-            find_segments(plan, Table("keys", (matrix,), shape.rows), None, shape.rows),
-        )
-    table = Table("keys", tuple(column.flat for column in keys), rows)
-    into = Table("indices", (indices.flat,), rows) if indices else None
-    with plan.scope():
-        plan_sort(plan, rows, table, None if into else table, None, into, descending=descending, segments=segments)
+        rows = Length(shape.rows.capacity)  # Rows past a Vector's count are sorted too, and never read.
+        matrix = Column(keys[0].dtype, (rows.capacity, shape.width.capacity), keys[0].address)
+        items, segments = Length(matrix.size), find_segments(plan, Table("keys", (matrix,), rows), None, rows)
+    table = Table("keys", tuple(column.flat for column in keys), items)
+    into = Table("indices", (indices.flat,), items) if indices else None
+    plan_sort(plan, rows, table, None if into else table, None, into, descending=descending, segments=segments)
 
 
 def _launch(plan: Plan, function: str, items: int, *arguments: Passable) -> None:

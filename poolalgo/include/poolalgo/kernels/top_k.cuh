@@ -206,9 +206,8 @@ POOLALGO_DEVICE void top_k(const key_rows& shape, columns<Bits> keys, Order orde
 // The rest serves a k too large for one block, where sorts do the choosing.
 
 // The k groups of each row that can hold its best keys, in order of position. With null `groups`, the whole row.
-template <class Position>
 struct shortlist {
-  const Position* groups;
+  const u32* groups;
   i64 k, shift;
 
   POOLALGO_DEVICE i64 position(i64 row, i64 item) const {
@@ -216,8 +215,9 @@ struct shortlist {
   }
 };
 
-template <class Bits, class Order, class List>
-POOLALGO_DEVICE void shortlist_images(const key_rows& shape, const Bits* keys, Order order, List list, Bits* images) {
+template <class Bits, class Order>
+POOLALGO_DEVICE void shortlist_images(const key_rows& shape, const Bits* keys, Order order, shortlist list,
+                                      Bits* images) {
   const i64 per_row = list.k << list.shift, n = shape.rows.get() * per_row;
   const i64 width = shape.width.get(), groups = shape.nodes(list.shift);
   for (i64 i = grid_thread(); i < n; i += grid_threads()) {
@@ -228,8 +228,8 @@ POOLALGO_DEVICE void shortlist_images(const key_rows& shape, const Bits* keys, O
 }
 
 // `sorted` has the items of each row's shortlist, best first, `stride` to a row.
-template <class Keys, class List, class Position, class Result>
-POOLALGO_DEVICE void first_k(const key_rows& shape, Keys keys, List list, const Position* sorted, i64 stride,
+template <class Keys, class Result>
+POOLALGO_DEVICE void first_k(const key_rows& shape, Keys keys, shortlist list, const u32* sorted, i64 stride,
                              const Result& result) {
   const i64 width = shape.width.get(), per_row = smaller(result.k, width), n = shape.rows.get() * per_row;
   result.commit(shape);
