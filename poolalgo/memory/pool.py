@@ -13,6 +13,7 @@ from typing import Any, Self
 from poolalgo.errors import ArgumentTypeError, OutOfMemory, StateError
 from poolalgo.memory import sharing
 from poolalgo.memory.cache import Cache
+from poolalgo.memory.recorder import Recording, recording
 from poolalgo.memory.settings import Settings, check_settings
 from poolalgo.memory.sizes import format_size
 from poolalgo.memory.staging import Staging
@@ -133,6 +134,11 @@ class Pool:
     def stats(self) -> Stats:
         """The pool's figures now, or as they were when it closed. Never waits."""
         return self._core.final_stats if self._core.cache.closed else self._core.stats()
+
+    def record(self, *, lines: bool = False) -> contextlib.AbstractContextManager[Recording]:
+        """Keep a trace of the block's allocations, in bounded memory; with `lines`, each with its Python line."""
+        core = self._open()
+        return recording(core.cache, core.staging, lines)
 
     def trim(self) -> None:
         """Hand the cached blocks back, so that any stream or library can have them. Never waits."""
