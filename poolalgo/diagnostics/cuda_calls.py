@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 WAIT, ALLOCATION = "wait", "allocation"
+FIRST_USE = "first use of a kernel"
 
 _WAITS = frozenset(
     {"cuCtxSynchronize", "cuEventSynchronize", "cuStreamSynchronize"}
@@ -45,7 +46,7 @@ def classify(name: str, parameters: int) -> tuple[str, str] | None:
     if name in _WAITS:
         return WAIT, name
     if name in _LOADS:
-        return WAIT, f"{name} (first use of a kernel)"
+        return WAIT, f"{name} ({FIRST_USE})"
     if name in _ALLOCATIONS:
         return ALLOCATION, name
     if name in _FREES:

@@ -68,7 +68,7 @@ class _Subscription:
                     if finding := cuda_calls.classify(name, parameters):
                         thread.call = key, finding, time.perf_counter()
             elif thread.call is not None and thread.call[0] == key:
-                (_, finding, start), thread.call = thread.call, None
+                (finding, start), thread.call = thread.call[1:], None
                 for listener in tuple(_listeners):
                     listener(*finding, time.perf_counter() - start)
         except BaseException as error:  # Nothing can be raised through CUDA.

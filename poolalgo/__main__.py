@@ -1,0 +1,5 @@
+import sys
+
+from poolalgo.cli import main
+
+sys.exit(main())

@@ -1,0 +1,149 @@
+"""Run an unchanged Python script in a pool, then print the lines that waited and the pool's stats."""
+
+import argparse
+import collections
+import contextlib
+import dataclasses
+import linecache
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import poolalgo as pa
+from poolalgo.cli.options import add_device, check_output
+from poolalgo.diagnostics import report
+from poolalgo.diagnostics.audit import HOST_NOTE, Finding
+from poolalgo.diagnostics.cuda_calls import FIRST_USE
+from poolalgo.diagnostics.extras import require
+from poolalgo.diagnostics.hints import hints
+from poolalgo.errors import ArgumentError, PoolalgoError
+from poolalgo.memory.advice import advice
+from poolalgo.memory.pool import configure
+from poolalgo.memory.trace import Wait, save
+
+MOST_LINES = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--size", metavar="S", help="a fixed pool, such as 2GiB or 50%%; default: one that grows")
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write the report")
+    parser.add_argument("--trace", type=Path, metavar="FILE.json", help="also save the trace")
+    add_device(parser)
+    parser.add_argument("script", type=Path, metavar="script.py")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="the script's arguments")
+
+
+class _Watch:
+    """Audits the run and records its pool. A script that calls `configure` itself gets its own pool instead."""
+
+    def __init__(self, pool: pa.Pool, lines: bool) -> None:
+        self.audits: list[pa.Audit] = []
+        self.stack = contextlib.ExitStack()
+        self.ours, self._lines = pool, lines
+        self._start(pool)
+
+    def _start(self, pool: pa.Pool) -> None:
+        self.stack.close()
+        self.audits.append(self.stack.enter_context(pa.audit()))
+        self.pool, self.recording = pool, self.stack.enter_context(pool.record(lines=self._lines))
+
+    def configure(self, *arguments: Any, **options: Any) -> pa.Pool:
+        if self.pool is self.ours:
+            self.stack.close()  # Closing our pool is no wait of the script's.
+            self.ours.close()
+        options.setdefault("device", self.ours.device)
+        self._start(configure(*arguments, **options))
+        return self.pool
+
+
+def main(options: argparse.Namespace) -> int:
+    script: Path = options.script
+    if not script.is_file():
+        raise ArgumentError(f"cannot run {script}: {'it is not a' if script.exists() else 'there is no such'} file")
+    # Absolute, since the script may change the working directory.
+    page, trace_file = (path and path.absolute() for path in (options.report, options.trace))
+    outputs = [path for path in (page, trace_file) if path]
+    for index, path in enumerate(outputs):
+        check_output(path, script, *outputs[:index])
+    if page:
+        require("matplotlib", "report")
+
+    watch = _Watch(configure(options.size, device=options.device), lines=bool(outputs))
+    pa.configure = watch.configure
+    try:
+        code = _execute(script, options.arguments)
+    finally:
+        pa.configure = configure
+    try:
+        watch.stack.close()
+        _conclude(watch, script.name, page, trace_file)
+    except (PoolalgoError, OSError) as error:
+        print(f"poolalgo: {error}", file=sys.stderr)
+        return code or 1
+    return code
+
+
+def _execute(script: Path, arguments: list[str]) -> int:
+    """Run it as `python script.py` would, and return its exit code."""
+    path = str(script.absolute())
+    sys.argv = [path, *arguments]
+    sys.path.insert(0, str(script.resolve().parent))
+    try:
+        runpy.run_path(path, run_name="__main__")
+        code = 0
+    except SystemExit as ending:
+        if ending.code is not None and not isinstance(ending.code, int):
+            print(ending.code, file=sys.stderr)
+        code = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+    except BaseException as error:
+        frames = error.__traceback__
+        while frames is not None and frames.tb_frame.f_code.co_filename != path:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        code = 130 if isinstance(error, KeyboardInterrupt) else 1
+    return code
+
+
+def _conclude(watch: _Watch, title: str, page: Path | None, trace_file: Path | None) -> None:
+    waits = [finding for audit in watch.audits for finding in audit.waits]
+    loads = sum(finding.count for finding in waits if FIRST_USE in finding.call)
+    waits = sorted((finding for finding in waits if FIRST_USE not in finding.call), key=lambda wait: -wait.seconds)
+    allocations = [finding for audit in watch.audits for finding in audit.driver_allocations]
+    trace = dataclasses.replace(
+        watch.recording._trace(), waits=[Wait(w.call, f"{w.file}:{w.line}", w.count, w.seconds) for w in waits]
+    )
+    lines = ["", *_by_line("Lines that waited", waits, hinted=True)]
+    lines += _by_line("Lines that allocated or freed in the driver", allocations, hinted=False)
+    if loads:
+        lines.append(f"Kernels loaded, each once and with a possible wait: {loads:,}")
+    if not watch.audits[-1].sees_all_libraries:
+        lines.append(HOST_NOTE)
+    if watch.pool is not watch.ours:
+        lines.append("The script configured a pool of its own, and the figures below are that pool's.")
+    lines += ["", str(watch.pool.stats()), "", f"to run with no growth: {advice(trace)}"]
+    print("\n".join(lines), file=sys.stderr)  # The script's own output stays as it was.
+    if trace_file:
+        save(trace, trace_file)
+    if page:
+        report.write(trace, title, page)
+    for path in filter(None, (trace_file, page)):
+        print(f"wrote {path}", file=sys.stderr)
+
+
+def _by_line(title: str, findings: list[Finding], hinted: bool) -> list[str]:
+    places = collections.defaultdict(list)
+    for finding in findings:
+        places[finding.file, finding.line].append(finding)
+    costliest = sorted(places, key=lambda place: -sum(finding.seconds for finding in places[place]))
+    lines = [f"{title}: {len(places) or 'none'}"]
+    for file, number in costliest[:MOST_LINES]:
+        source, found = linecache.getline(file, number).strip(), places[file, number]
+        lines.append(f"  {file}:{number}: {source}")
+        lines += (f"      {finding.call}, {finding.count:,} x, {finding.seconds * 1e3:,.3f} ms" for finding in found)
+        if hinted:
+            lines += (f"      instead: {hint}" for hint in hints(source, [finding.call for finding in found]))
+    if len(places) > MOST_LINES:
+        lines.append(f"  and {len(places) - MOST_LINES:,} cheaper ones")
+    return lines
