@@ -1,6 +1,7 @@
 """prepare, capture and device loops."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -178,6 +179,36 @@ def test_a_graph_that_is_dropped_while_it_runs_keeps_its_memory_that_long(pool, 
             assert (pool.stats().in_use > 256) == on_gpu()
         stream.synchronize()
     assert (number(x), pool.stats().in_use) == (10, 256)
+
+
+def test_a_graph_that_its_own_function_refers_to_is_collected(pool):
+    class Simulation:
+        def __init__(self):
+            self.x = pa.zeros(1, "i8")
+            self.graph = pa.capture(self.step)
+
+        def step(self):
+            add(add(self.x, 1), 1, out=self.x)
+
+    Simulation().graph.replay()
+    pa.current_stream().synchronize()
+    pool.trim()
+    gc.collect()
+    assert pool.stats().in_use == 0
+
+
+def test_a_capture_does_not_hold_what_other_threads_allocate_meanwhile(pool, x):
+    def churn():
+        for _ in range(100):
+            pa.empty(2**20, "u1")
+
+    def step():
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(churn).result()
+        add(x, 1, out=x)
+
+    with pa.capture(step):
+        assert pool.stats().peak < 2 * 2**20
 
 
 def test_a_closed_graph_or_pool_refuses_to_replay(pool, x, counter):

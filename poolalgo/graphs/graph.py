@@ -1,7 +1,6 @@
 """`capture` and `Graph`."""
 
 import threading
-import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -10,39 +9,19 @@ import numpy as np
 from poolalgo.arrays.checks import device_array, whole_number
 from poolalgo.arrays.vector import Vector
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
-from poolalgo.memory.cache import Block, Cache
+from poolalgo.graphs.holdings import Holdings
 from poolalgo.memory.pool import PoolCore, current_core
-from poolalgo.runtime.backend import Array, Capture, Condition, Lane, Mark, Recording, refuse_in_capture, this_thread
+from poolalgo.runtime.backend import Array, Capture, Condition, Lane, refuse_in_capture, this_thread
 from poolalgo.runtime.dtypes import is_float, is_number
 
 _STATE_WORDS = 6  # `loop_state` in kernels/loop.cuh
-
-
-class _Holdings:
-    """All that must outlive a graph's last replay. Apart from the Graph, so that it can outlive that too."""
-
-    def __init__(self, cache: Cache, objects: list[Any]) -> None:
-        self.cache = cache
-        self.objects = objects
-        self.blocks: list[Block] = []
-        self.recording: Recording | None = None
-        self.last_use: Mark | None = None
-
-    def release_if_idle(self) -> bool:
-        if self.last_use is not None and not self.last_use.done():
-            return False
-        if self.recording is not None:
-            self.recording.close()
-        self.cache.release(self.blocks)
-        self.recording, self.blocks, self.objects = None, [], []
-        return True
 
 
 class Graph:
     """Recorded work. Made by `capture`."""
 
     _core: PoolCore
-    _holdings: _Holdings
+    _holdings: Holdings
     _lane: Lane
     _lock: threading.Lock
     _result: Any
@@ -79,9 +58,10 @@ class Graph:
             lane = backend.lane_for_work(stream)
             flag, condition = self._condition(while_nonzero, stream)
             if lane is not self._lane:  # Replays share scratch, and the first needs the blocks' own stream.
-                backend.wait_on_device(lane, holdings.last_use)  # type: ignore[arg-type]
+                backend.wait_on_device(lane, holdings.last_use)
             holdings.recording.launch(lane, times, condition)
-            self._lane, holdings.last_use = lane, backend.mark(lane)
+            self._lane = lane
+            holdings.used_until(backend.mark(lane))
             if flag is not None:
                 backend.keep([flag], lane)
 
@@ -100,9 +80,9 @@ class Graph:
         """Wait for the last replay, and let go of the graph's memory. `result` stays valid."""
         holdings = self._holdings
         with self._lock:
-            if holdings.recording is not None and holdings.last_use is not None:
+            if holdings.recording is not None:
                 self._core.backend.wait(holdings.last_use, "close")
-                holdings.release_if_idle()
+                holdings.release()
                 self._core.backend.faults.raise_pending()
 
     def _holds(self, array: Array) -> bool:
@@ -110,7 +90,7 @@ class Graph:
 
     def _abandon(self) -> None:
         """The pool is closing, and the device is idle."""
-        self._holdings.release_if_idle()
+        self._holdings.release()
 
     def __enter__(self) -> Self:
         return self
@@ -139,25 +119,26 @@ def capture(fn: Callable[..., Any], *args: Any, stream: Any = None) -> Graph:
     lane = backend.new_lane(home.name)  # Private, so that RMM never sees it and nothing else joins the capture.
     recording = Capture(lane, home, stop=state + 8)
     recording.held += [fn, args, graph._state]
-    graph._holdings = holdings = _Holdings(cache, recording.held)
 
     def body() -> None:
         with backend.making_current(lane), core.serving_cupy():
             graph._result = fn(*args)
 
-    lane.capture = this_thread.capture = recording
+    recorded = None
     try:
+        lane.capture = this_thread.capture = recording
         cache.begin_capture(recording)
-        holdings.recording = backend.record(lane, body, state)
+        recorded = backend.record(lane, body, state)
     finally:
         this_thread.capture = None
-        holdings.blocks = cache.end_capture(recording)
+        blocks = cache.end_capture(recording)
         lane.capture = None
-        if holdings.recording is None:
-            graph._result = None
-            holdings.release_if_idle()
+        if recorded is None:  # The traceback must not keep the memory.
+            graph._result = graph._state = None
+            recording.held.clear()
+            cache.release(blocks)
+    graph._holdings = Holdings(cache, recording.held, blocks, recorded)
     backend.order(home, lane)  # The graph's upload is on the private lane.
-    holdings.last_use = backend.mark(home)
+    graph._holdings.used_until(backend.mark(home))
     core.graphs.add(graph)
-    weakref.finalize(graph, cache.cleanups.append, holdings.release_if_idle).atexit = False
     return graph

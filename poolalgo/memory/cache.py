@@ -66,7 +66,8 @@ class Cache:
         self.lock = threading.RLock()
         self._shelves: dict[Lane, Shelf] = {}
         self._pending: collections.deque[tuple[Block, list[Mark]]] = collections.deque()  # Other lanes may use these.
-        self._captures: dict[Capture, list[Block]] = {}
+        # For each capture: the addresses that were in use when it began, and those blocks that have been freed since.
+        self._captures: dict[Capture, tuple[set[int], list[Block]]] = {}
         self._held = self._blocks = 0  # Bytes and blocks taken from the supply.
         self._in_use = self._peak = self._peak_with_direct = 0
         self._allocations = self._misses = 0
@@ -100,10 +101,8 @@ class Cache:
             block = self.live.get(address)
             if block is None:
                 continue
-            if self._captures and origin is not SCRATCH and block.lane.capture is None:
-                for held in self._captures.values():  # A kernel that is being recorded may use it.
-                    held.append(block)
-                    block.graphs += 1
+            if self._captures:
+                self._offer_to_captures(block, origin is SCRATCH)
             if block.graphs:
                 block.dropped = True
                 continue
@@ -116,6 +115,15 @@ class Cache:
             if observers.active:
                 for observer in observers.active:
                     observer.freed(self, address)
+
+    def _offer_to_captures(self, block: Block, is_scratch: bool) -> None:
+        """A kernel that is being recorded may use the block, unless another thread has allocated it meanwhile."""
+        for earlier, held in self._captures.values():
+            if block.address in earlier:
+                earlier.remove(block.address)
+                if not is_scratch:
+                    held.append(block)
+                    block.graphs += 1
 
     def _put_away(self, block: Block) -> None:
         if block.users is not None:
@@ -183,9 +191,14 @@ class Cache:
     def _refresh(self) -> None:
         """Take in whatever has become free without anybody saying so."""
         self.backend.release_kept()
-        for _ in range(len(self.cleanups)):
-            if self.cleanups and not (cleanup := self.cleanups.popleft())():
-                self.cleanups.append(cleanup)
+        unfinished = []
+        try:
+            while self.cleanups:
+                unfinished.append(self.cleanups.popleft())
+                if unfinished[-1]():
+                    del unfinished[-1]  # That can run a finalizer, which adds another.
+        finally:
+            self.cleanups += unfinished
         self.collect()
         for entry in [entry for entry in self._pending if all(mark.done() for mark in entry[1])]:
             self._pending.remove(entry)
@@ -205,7 +218,7 @@ class Cache:
 
     def _clear(self, lane: Lane) -> None:
         if lane.capture is None:
-            shelf = self._shelves[lane]
+            shelf = self._shelves.get(lane)
             while shelf:
                 for block in shelf.popitem()[1]:
                     self._hand_back(block)
@@ -217,7 +230,7 @@ class Cache:
             self._refresh()
             while self._pending:
                 self._settle(*self._pending.popleft())
-            for lane in self._shelves:
+            for lane in list(self._shelves):
                 self._clear(lane)
             return self._held < before
 
@@ -243,15 +256,15 @@ class Cache:
     def begin_capture(self, capture: Capture) -> None:
         with self.lock:
             self._refresh()
-            self._captures[capture] = []
+            self._captures[capture] = set(self.live), []
             self._shelves[capture.lane] = Shelf(list)
 
     def end_capture(self, capture: Capture) -> list[Block]:
         """Every block that was allocated or freed during the capture; each stays in use until `release`."""
         with self.lock:
             self.collect()
-            held = self._captures.pop(capture)
-            for blocks in self._shelves.pop(capture.lane).values():
+            _, held = self._captures.pop(capture, (None, []))  # Ctrl-C may have cut `begin_capture` short.
+            for blocks in self._shelves.pop(capture.lane, Shelf(list)).values():
                 for block in blocks:
                     block.dropped = True
                     self.live[block.address] = block
@@ -259,7 +272,7 @@ class Cache:
                     for observer in observers.active:
                         observer.allocated(self, block.address, block.size, capture.home.name, block.tag, True)
             self._peak = max(self._peak, self._in_use)
-            for block in self.live.values():
+            for block in list(self.live.values()):
                 if block.lane is capture.lane:
                     block.lane = capture.home
                     block.graphs += 1
@@ -281,7 +294,7 @@ class Cache:
             usage = self.freed.supply.usage()
             by_stream: collections.Counter[str] = collections.Counter()
             by_tag = collections.Counter({DIRECT: usage.direct} if usage.direct else {})
-            for block in self.live.values():
+            for block in list(self.live.values()):  # A copy: the user's finalizers may allocate at any point.
                 by_stream[block.lane.name] += block.size
                 by_tag[block.tag] += block.size
             in_use = self._in_use + usage.direct
