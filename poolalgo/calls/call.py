@@ -180,15 +180,14 @@ class Call:
             routine = self._plan(key, planner, options, aliases, parts)
 
         dry = preparing.scratch
-        others = self.arrays if lane.capture else core.cache.claim(self.arrays, lane)
         try:
             fresh = routine.run(core, lane, addresses + self.numbers, dry is not None)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from None
+        finally:
+            self.backend.keep(self.arrays, lane)
         if dry is not None:
             dry.append(routine.scratch_bytes)
-        if others:
-            self.backend.keep(others, lane)
         for follower in self.followers:  # With no stream named, another library's next use must see this one.
             self.backend.order(follower, lane)
 

@@ -20,6 +20,7 @@ from poolalgo.runtime.backend import Backend, Capture, Lane, Mark
 MOST_SHELVES = 64
 MOST_CACHED_BLOCKS = 8192
 MOST_PENDING = 16
+MOST_USERS = 64
 LEAST_CACHE_BOUND = 32 << 20
 POISON = 0xA5
 SCRATCH = None  # The value in `Cache.freed` of a block that no graph can refer to unless the graph allocated it.
@@ -235,16 +236,23 @@ class Cache:
             return self._held < before
 
     def claim(self, items: Sequence[Any], lane: Lane) -> Sequence[Any]:
-        """Note that `lane` uses the items that are arrays of this pool, and return the others."""
+        """Note that the work on `lane` so far uses the items that are arrays of this pool, and return the others."""
         backend, others = self.backend, []
         for item in items:
             block = self.live.get(backend.base_address_of(item)) if isinstance(item, backend.array_type) else None
             if block is None:
                 others.append(item)
             elif block.lane is not lane and (block.users is None or lane not in block.users):
-                with self.lock:
-                    block.users = {lane, *(block.users or ())}
+                self._add_user(block, lane)
         return others
+
+    def _add_user(self, block: Block, lane: Lane) -> None:
+        with self.lock:
+            users = block.users or set()
+            if len(users) >= MOST_USERS:  # Or a long-lived array would keep every stream that ever used it open.
+                block.users = {lane}  # First, so that a thread that uses one of them from here on adds it again.
+                users = {user for user in users if not self.backend.is_idle(user)}
+            block.users = {lane, *users}
 
     def spoil(self, address: int) -> None:
         """A block of zeros may no longer be one."""
