@@ -237,6 +237,14 @@ def test_numba_arrays_and_streams(numba, x):
     assert_same(numba.as_cuda_array(x).copy_to_host(), DATA)
 
 
+@needs("numba")
+def test_sharing_with_numba_too_late_is_refused(pool, numba):
+    numba.device_array(1)
+    pool.close()
+    with pytest.raises(pa.StateError, match="used CUDA already"):
+        pa.configure(share=("numba",))
+
+
 @needs("jax")
 def test_jax_arrays_are_read_only_inputs(jax, x):
     array = jax.numpy.asarray(DATA) + 1
@@ -257,7 +265,7 @@ def test_jax_arrays_in_a_capture(jax):
 @pytest.mark.gpu
 def test_pytorch_and_numba_can_allocate_from_the_pool():
     done = run_python("""
-        import poolalgo as pa, pytest
+        import gc, poolalgo as pa, pytest
         pool = pa.configure("64MiB", share=("cupy", "torch", "numba"), staging="1MiB")
         import numba.cuda, torch
 
@@ -267,8 +275,12 @@ def test_pytorch_and_numba_can_allocate_from_the_pool():
         array = numba.cuda.device_array(4 << 20, "u1")
         assert pool.stats().by_tag == {"rmm": 12 << 20}, pool.stats()
         with pa.Stream():
-            pa.copy(tensor[: 4 << 20] + 1, out=array)
+            pa.copy(twos := tensor[: 4 << 20] + 1, out=array)
         assert (array.copy_to_host() == 2).all()
+        pool.trim()
+        gc.collect()
+        del twos  # Freed on a stream that we have dropped.
+        assert pool.stats().by_tag == {"rmm": 12 << 20}, pool.stats()
         with pytest.raises(pa.StateError, match="numba and torch"):
             pool.close()
     """)

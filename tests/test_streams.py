@@ -199,6 +199,17 @@ def test_no_stream_means_cupys_current_one(x, library):
 
 
 @pytest.mark.gpu
+def test_a_stream_that_cupys_use_set_stays_current():
+    theirs = foreign_stream("cupy").use()
+    try:
+        with pa.Stream():
+            pa.capture(lambda: pa.zeros(1, stream=pa.current_pool().xp.cuda.get_current_stream()))
+        assert pa.current_stream().__cuda_stream__()[1] == theirs.ptr
+    finally:
+        foreign_stream("null").use()
+
+
+@pytest.mark.gpu
 def test_a_block_outlives_the_stream_that_it_came_from(pool, x):
     y = pa.copy(x, stream=foreign_stream("cupy"))
     gc.collect()

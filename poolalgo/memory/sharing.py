@@ -24,11 +24,16 @@ def check_in_time(libraries: frozenset[str]) -> None:
         except ImportError as error:
             raise StateError(f"share has {name!r}, which cannot be imported: {error}") from error
         cuda = sys.modules[f"{name}.cuda"]
-        started = cuda.is_initialized() if name == "torch" else cuda.cudadrv.devices._runtime._get_attached_context()
-        if started:
+        if cuda.is_initialized() if name == "torch" else _numba_has_context():
             raise StateError(f"{name} has used CUDA already and cannot change allocator: call configure before that")
         if name == "torch" and not cuda.is_available():
             raise StateError("share has 'torch', but this build of PyTorch cannot use the GPU")
+
+
+def _numba_has_context() -> bool:
+    from numba.cuda.cudadrv.driver import driver
+
+    return any(device.primary_context is not None for device in driver.devices.values())
 
 
 def share_permanently(libraries: frozenset[str]) -> None:

@@ -16,7 +16,7 @@ from cupy.cuda.memory import MemoryPointer, UnownedMemory
 from numpy.typing import NDArray
 
 from poolalgo.errors import ArgumentError, ArgumentTypeError, CudaError, StateError
-from poolalgo.runtime.backend import Array, Backend, Lane, Launch, Mark, Recording, Shape
+from poolalgo.runtime.backend import Array, Backend, Lane, Launch, Mark, Recording, Shape, this_thread
 from poolalgo.runtime.compiler import Source
 from poolalgo.runtime.dtypes import DType
 from poolalgo.runtime.foreign import span
@@ -58,6 +58,8 @@ class CudaBackend(Backend):
         self._dead_pinned: list[int] = []
         self._lanes: weakref.WeakValueDictionary[int, Lane] = weakref.WeakValueDictionary()
         self._lanes_lock = threading.RLock()
+        # PyTorch frees into RMM on the stream that allocated a tensor, and holds only that stream's handle.
+        self._open_for_good: set[Lane] = set()
         self._lane_attribute = f"_poolalgo_lane_{device}"  # CuPy's null stream is one object for all devices.
         self.activate()
         self._legacy = self._make_lane("default", LEGACY_STREAM, cupy.cuda.Stream.null)
@@ -107,7 +109,7 @@ class CudaBackend(Backend):
         if (device := getattr(getattr(stream, "_backend", self), "device", self.device)) != self.device:
             raise ArgumentError(f"the stream belongs to device {device} and the pool to device {self.device}")
         if hasattr(stream, "__cuda_stream__"):
-            return self.lane_by_handle(stream.__cuda_stream__()[1], stream)
+            return self.lane_by_handle(int(stream.__cuda_stream__()[1]), stream)
         if hasattr(stream, "cuda_stream"):
             return self.lane_by_handle(stream.cuda_stream, stream)
         raise ArgumentTypeError(
@@ -126,6 +128,8 @@ class CudaBackend(Backend):
             if self._thread.per_thread_lane is None:
                 self._thread.per_thread_lane = self._make_lane(None, handle, cupy.cuda.Stream.ptds)
             return self._thread.per_thread_lane
+        if (capture := this_thread.capture) is not None and handle == capture.lane.handle:
+            return capture.lane
         stream = cu.CUstream(handle)
         self._refuse_capturing(stream)
         identity = int(check(cu.cuStreamGetId(stream)))  # Unlike a handle, never used again.
@@ -145,8 +149,11 @@ class CudaBackend(Backend):
     def making_current(self, lane: Lane) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._active())
+            stack.callback(cupy.cuda.get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
             stack.enter_context(lane.native)
             if (torch := _torch_in_use()) and lane.capture is None:
+                if torch.cuda.get_allocator_backend() == "pluggable":
+                    self._open_for_good.add(lane)
                 legacy = lane is self._legacy
                 theirs = torch.cuda.default_stream() if legacy else torch.cuda.ExternalStream(lane.handle)
                 stack.enter_context(torch.cuda.stream(theirs))

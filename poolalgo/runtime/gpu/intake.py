@@ -45,10 +45,13 @@ def adopt(backend: "CudaBackend", name: str, x: Any, lane: Lane, written: bool) 
         if kind not in (_DLPACK_CUDA, _DLPACK_MANAGED):
             return None
         backend.check_device(name, ordinal)
-        if written and type(x).__module__.startswith("jax"):
+        is_jax = type(x).__module__.startswith("jax")
+        if written and is_jax:
             raise ArgumentError(f"{name} is a JAX array, and those are read-only: pass a writable array")
+        # In a capture, -1 asks for no ordering. JAX would take that for a handle; its work is never being captured.
+        handle = lane.handle if lane.capture is None else lane.capture.home.handle if is_jax else -1
         try:
-            array = cupy.from_dlpack(_OnStream(x, -1 if lane.capture else lane.handle))
+            array = cupy.from_dlpack(_OnStream(x, handle))
         except (BufferError, TypeError, RuntimeError) as error:
             raise ArgumentTypeError(f"{name} could not be shared through DLPack: {error}") from error
     elif (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
