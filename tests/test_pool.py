@@ -268,6 +268,15 @@ def test_an_rmm_resource_as_upstream_gets_all_its_memory_back(managed):
 
 
 @pytest.mark.gpu
+@every_kind
+def test_dropping_the_last_array_of_a_closed_pool_does_not_stall_the_next(kind):
+    with pa.configure(kind=kind, staging="1MiB"):
+        survivors = [pa.zeros(10)]
+    with pa.configure(staging="1MiB"), pa.Stream(), held():
+        survivors.clear()
+
+
+@pytest.mark.gpu
 def test_an_rmm_buffer_as_upstream():
     import rmm
 

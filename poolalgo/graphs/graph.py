@@ -11,7 +11,7 @@ from poolalgo.arrays.vector import Vector
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.graphs.holdings import Holdings
 from poolalgo.memory.pool import PoolCore, current_core
-from poolalgo.runtime.backend import Array, Capture, Condition, Lane, refuse_in_capture, this_thread
+from poolalgo.runtime.backend import Array, Capture, Condition, Lane, open_captures, refuse_in_capture, this_thread
 from poolalgo.runtime.dtypes import is_float, is_number
 
 _STATE_WORDS = 6  # `loop_state` in kernels/loop.cuh
@@ -127,10 +127,12 @@ def capture(fn: Callable[..., Any], *args: Any, stream: Any = None) -> Graph:
     recorded = None
     try:
         lane.capture = this_thread.capture = recording
+        open_captures.add(recording)
         cache.begin_capture(recording)
         recorded = backend.record(lane, body, state)
     finally:
         this_thread.capture = None
+        open_captures.discard(recording)
         blocks = cache.end_capture(recording)
         lane.capture = None
         if recorded is None:  # The traceback must not keep the memory.

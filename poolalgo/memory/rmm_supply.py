@@ -1,9 +1,11 @@
 """The stack of RMM resources behind a GPU's pool."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+import cupy
 import rmm
 from cuda.bindings import driver as cu
 from rmm.pylibrmm.stream import Stream
@@ -11,10 +13,12 @@ from rmm.pylibrmm.stream import Stream
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.settings import Settings
 from poolalgo.memory.supply import Usage
-from poolalgo.runtime.backend import Lane
+from poolalgo.runtime import devices
+from poolalgo.runtime.backend import Lane, open_captures
 from poolalgo.runtime.gpu.driver import check
 
 _ATTRIBUTE = cu.CUmemPool_attribute
+_retired: list[Callable[[], None]] = []  # Each gives back the memory of a closed pool whose last array is gone.
 
 
 class RmmSupply:
@@ -26,7 +30,8 @@ class RmmSupply:
         self._size = settings.size
         self._from_driver = settings.slab is None
         self._driver_pool = None
-        self._outliving: list[tuple[int, int]] = []
+        self._unlimited = settings.limit is None
+        self._on_device = cupy.cuda.Device(device)  # RMM takes a default stream for the current device's.
         self._counted = rmm.mr.StatisticsResourceAdaptor(_upstream(settings))
         self._own_allocations = settings.debug and settings.slab is None
         self._previous_level = rmm.get_logging_level()
@@ -68,10 +73,17 @@ class RmmSupply:
         return pool
 
     def allocate(self, size: int, lane: Lane) -> int:
-        return self._inner.allocate(size, Stream(lane))
+        with self._on_device:
+            try:
+                return self._inner.allocate(size, Stream(lane))
+            except MemoryError:
+                if not (self._unlimited and _release_retired()):
+                    raise
+            return self._inner.allocate(size, Stream(lane))
 
     def deallocate(self, address: int, size: int, lane: Lane) -> None:
-        self._inner.deallocate(address, size, Stream(lane))
+        with self._on_device:
+            self._inner.deallocate(address, size, Stream(lane))
 
     def usage(self) -> Usage:
         direct = self.resource.allocation_counts
@@ -89,17 +101,36 @@ class RmmSupply:
     def close(self, outliving: list[tuple[int, int]]) -> None:
         rmm.mr.set_per_device_resource(self._device, self._previous)
         rmm.set_logging_level(self._previous_level)
-        if self._driver_pool is not None or self._own_allocations:  # RMM's pool frees its slabs by itself.
-            weakref.finalize(self, _release, self._inner, outliving, self._driver_pool).atexit = False
+        _release_retired()
+        release = functools.partial(_release, self._on_device, self._inner, outliving, self._driver_pool)
+        weakref.finalize(self, _retire, self._device, release).atexit = False
 
 
-def _release(resource: Any, blocks: list[tuple[int, int]], driver_pool: Any) -> None:
-    if blocks:
-        cu.cuCtxSynchronize()
-    for address, size in blocks:
-        resource.deallocate(address, size)
-    if driver_pool is not None:
-        cu.cuMemPoolDestroy(driver_pool)  # The driver puts this off until other libraries' blocks are freed too.
+def _retire(device: int, release: Callable[[], None]) -> None:
+    """Giving memory back to the driver waits for the device, and a finalizer must not stall an open pool's loop."""
+    if device in devices.with_pool:
+        _retired.append(release)
+    else:
+        release()
+
+
+def _release_retired() -> bool:
+    released = False
+    while _retired and not open_captures:
+        _retired.pop()()
+        released = True
+    return released
+
+
+def _release(device: Any, resource: Any, blocks: list[tuple[int, int]], driver_pool: Any) -> None:
+    """RMM's pool frees its slabs when `resource` goes."""
+    with device:
+        if blocks:
+            device.synchronize()
+        for address, size in blocks:
+            resource.deallocate(address, size)
+        if driver_pool is not None:
+            cu.cuMemPoolDestroy(driver_pool)  # The driver puts this off until other libraries' blocks are freed too.
 
 
 def _limited(resource: Any, limit: int | None) -> Any:

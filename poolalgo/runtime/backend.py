@@ -58,6 +58,7 @@ class _ThreadState(threading.local):
 
 
 this_thread = _ThreadState()
+open_captures: set[Capture] = set()  # Of all threads. A wait for the whole device would break them.
 
 
 def refuse_in_capture(what: str) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from poolalgo.runtime.backend import Lane, Launch, this_thread
+from poolalgo.runtime.backend import Lane, Launch, open_captures
 from poolalgo.runtime.compiler import Cubin, Source, compile_all
 from poolalgo.runtime.gpu.driver import check
 
 MOST_KERNELS = 2048
 _DEAD_MODULES_AT_ONCE = 64
+_raising_shared = threading.RLock()
 
 
 class LoadedKernel:
@@ -30,8 +31,10 @@ class LoadedKernel:
     def allow_shared(self, size: int) -> None:
         if size > self._shared:
             attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            check(cu.cuFuncSetAttribute(self.function, attribute, size))
-            self._shared = size
+            with _raising_shared:  # Or one thread could lower what another has just raised.
+                size = max(size, self._shared)
+                check(cu.cuFuncSetAttribute(self.function, attribute, size))
+                self._shared = size
 
     def __del__(self) -> None:
         if self._module is not None:
@@ -64,7 +67,7 @@ class KernelTable:
 
     def _unload_dead(self) -> None:
         """Done at a first use, which may wait in any case."""
-        if len(self._dead) >= _DEAD_MODULES_AT_ONCE and this_thread.capture is None:
+        if len(self._dead) >= _DEAD_MODULES_AT_ONCE and not open_captures:
             with self._lock:
                 modules = [self._dead.pop() for _ in range(len(self._dead))]
             if not cu.cuCtxSynchronize()[0]:
