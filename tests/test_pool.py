@@ -196,6 +196,7 @@ def test_sizes_are_parsed(text, size):
         ({"bins": [256]}, ValueError, "binned"),
         ({"size": "1MiB", "kind": "binned", "bins": ["1MiB"]}, ValueError, "smaller bins"),
         ({"staging": 1}, ValueError, "staging"),
+        ({"staging": "2000TiB"}, MemoryError, "smaller staging"),
         ({"share": ("tensorflow",)}, ValueError, "cupy, torch, numba"),
         ({"upstream": "memory"}, TypeError, "upstream"),
         ({"device": 99}, ValueError, "device=99"),

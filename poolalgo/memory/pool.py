@@ -89,8 +89,14 @@ class PoolCore:
         if "cupy" in self.shared:
             sharing.share_with_cupy(backend.device, None)
         backend.claim = lambda items, lane: items
-        with observers.waiting("close"):
-            backend.synchronize()
+        try:
+            with observers.waiting("close"):
+                backend.synchronize()
+        finally:  # Ctrl-C arrives only once that wait is over, and must not leave the pool half closed.
+            self._let_go()
+        backend.faults.raise_pending()
+
+    def _let_go(self) -> None:
         for graph in list(self.graphs):
             graph._abandon()
         self.staging.close()
@@ -98,8 +104,7 @@ class PoolCore:
         self.cache.close()
         self.plans.clear()
         self.resource = self.cupy_allocator = None
-        backend.synchronize()  # Frees the staging memory.
-        backend.faults.raise_pending()
+        self.backend.synchronize()  # Frees the staging memory.
 
 
 def _make_room(device: int, size: int) -> bool:

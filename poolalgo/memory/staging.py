@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.memory.sizes import aligned
+from poolalgo.errors import CudaError, OutOfMemory
+from poolalgo.memory.sizes import aligned, format_size
 from poolalgo.memory.supply import FreeList
 from poolalgo.runtime import host, observers
 from poolalgo.runtime.backend import Backend, Lane, Mark
@@ -42,7 +43,13 @@ class Staging:
 
     def _add_slab(self, size: int) -> None:
         self.reserved += size
-        self._slabs.append(self._backend.pinned(size))
+        try:
+            self._slabs.append(self._backend.pinned(size))
+        except (MemoryError, CudaError) as error:
+            raise OutOfMemory(
+                f"cannot pin {format_size(size)} of host memory for staging ({error}): configure a smaller staging, "
+                "or fetch less at a time"
+            ) from None
         self._free.add_slab(self._slabs[-1].ctypes.data, size)
 
     def reap(self) -> None:

@@ -97,7 +97,7 @@ def _abandon_gpus() -> None:
 def _after_fork() -> None:
     global _forked, _lock
     _lock = threading.Lock()
-    _forked = any(device != "cpu" for device in _backends)
+    _forked = _forked or any(device != "cpu" for device in _backends)
     _abandon_gpus()
     for table in (_backends, with_pool):
         for device in set(table) - {"cpu"}:
