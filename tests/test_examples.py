@@ -135,7 +135,7 @@ def test_breadth_first_search_refuses_a_bad_file(tmp_path, capsys, content):
     assert str(path) in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("size", "chunk", "passes"), [(1_100_000, 8192, 1), (3000, 1000, 3)])
+@pytest.mark.parametrize(("size", "chunk", "passes"), [(1_100_000, 5000, 1), (3000, 1000, 3)])
 def test_frequent_sequences(size, chunk, passes):
     script = example("frequent_sequences")
     data = script.made_up_text(size)

@@ -63,7 +63,7 @@ def main(argv=None):
     try:
         data = np.memmap(options.file, "u1", "r") if options.file else made_up_text(20 << 20)
         with pa.configure("16MiB") as pool, pa.Stream("counting"):
-            run = build(chunk=1 << 17, capacity=1 << 16, k=5)
+            run = build(chunk=1 << 16, capacity=1 << 16, k=5)
             best = best_of([run(data, part, options.passes) for part in range(options.passes)], 5)
     except (OSError, ValueError) as error:
         parser.error(f"cannot read {options.file}: {error}")
