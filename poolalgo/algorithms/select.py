@@ -71,7 +71,7 @@ def _split(plan: Plan, values: Table, where: Table | Function, sides: int) -> Ho
         _launch(plan, rows, test, tested, None, [(sink, table) for (sink, _), table in zip(found, lists, strict=True)])
         for (_, (result,)), table in zip(found, lists, strict=True):
             moves.take(plan, result.length, values, table.columns[0], result)
-    elif tested.columns == values.columns:
+    elif tested.columns == values.columns and not any(values.form.row_shapes):
         _launch(plan, rows, test, tested, tested, [(sink, result) for sink, (result,) in found])
     else:
         _launch(plan, rows, test, tested, values.bits, [(sink, result.bits) for sink, (result,) in found])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.algorithms import tiles
+from poolalgo.algorithms import select, tiles
 from tests.algorithms import data
 from tests.algorithms.shared import Case, each, shared_checks
 from tests.support import assert_same, on_device, vector_of
@@ -93,6 +93,21 @@ def test_a_function_reads_the_1d_numbers_and_the_rest_move_along(pool):
     rows = np.arange(60.0).reshape(20, 3), np.arange(20).astype("S2"), np.arange(20)
     assert_same(pa.to_host(pa.select(on_device(rows), lambda point, name, i: i % 3)), by_mask(rows, rows[2] % 3))
     assert_same(pa.to_host(pa.select(on_device(rows[1:]), lambda name, i: i > 7)), by_mask(rows[1:], rows[2] > 7))
+    rows = np.arange(40, dtype="f4").reshape(20, 2), rows[2]
+    assert_same(pa.to_host(pa.select(on_device(rows), lambda point, i: i > 7)), by_mask(rows, rows[1] > 7))
+
+
+def test_a_function_of_no_column(pool):
+    names, everything = np.arange(20).astype("S2"), pa.full((), True)
+    assert_same(pa.to_host(pa.select(pa.asarray(names), lambda name: everything)), names)
+
+
+def test_more_groups_of_tiles_than_a_warp_can_watch(pool, monkeypatch):
+    monkeypatch.setattr(select, "THREADS", 32)
+    monkeypatch.setattr(select, "MOST_ITEMS", 1)
+    chosen = mask(np.random.default_rng(0), 100_000)
+    for given in (pa.asarray(chosen), vector_of(chosen)):
+        assert_same(pa.to_host(pa.nonzero(given)), np.flatnonzero(chosen))
 
 
 @pytest.mark.parametrize("columns", [16, 17])
