@@ -45,10 +45,13 @@ struct marked_heads {
     }
     return heads;
   }
-  // The items that are in a segment.
-  POOLALGO_DEVICE span covered() const {
+
+  // The items before the first segment and after the last.
+  template <class Tiling>
+  POOLALGO_DEVICE u32 outside(i64 start, int filled) const {
     const segment_list list = parts.get();
-    return list.count == 0 ? span{0, 0} : span{list.offset(0), list.offset(list.count)};
+    const auto before = [&](i64 i) { return Tiling::below(Tiling::filled(start, list.offset(i))); };
+    return Tiling::below(filled) & (list.count == 0 ? ~0u : before(0) | ~before(list.count));
   }
 };
 

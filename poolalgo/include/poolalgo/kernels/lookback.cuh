@@ -88,7 +88,7 @@ class tile_chain {
     // Blocks start in order, so a tile never waits for one that cannot start. In a grid that loops, tickets keep that
     // true. Either way a block's last draw tells the others that it is done with the state.
     const bool loops = tiles_ > gridDim.x;
-    i64 tile = blockIdx.x, ticket = 0;
+    u32 tile = blockIdx.x, ticket = 0;
     if (loops || tile >= tiles_) {
       __syncthreads();  // All threads have read the count, which `finish` may replace.
       draw();
@@ -109,7 +109,7 @@ class tile_chain {
   }
 
   // `total` is that of the calling warp's stretch. When this returns, all earlier tiles have reached their own call.
-  POOLALGO_DEVICE T prefix(i64 tile, const T& total) {
+  POOLALGO_DEVICE T prefix(u32 tile, const T& total) {
     __shared__ T of_warp[Tiling::warps];
     const int lane = Tiling::lane();
     if (lane == 0) of_warp[Tiling::warp()] = total;
@@ -130,7 +130,7 @@ class tile_chain {
   using note = message<T>;
   static constexpr int line = 16;  // Words. The counter, the groups and the tiles start on lines of their own.
 
-  POOLALGO_DEVICE i64 groups() const { return (tiles_ + 31) >> 5; }
+  POOLALGO_DEVICE u32 groups() const { return (tiles_ + 31) >> 5; }
   POOLALGO_DEVICE u64* group_slots() const { return state_.words + line; }
   POOLALGO_DEVICE u64* tile_slots() const { return group_slots() + divide_up<u64>(groups() * note::size, line) * line; }
 
@@ -138,7 +138,7 @@ class tile_chain {
   POOLALGO_DEVICE void draw() {
     if (threadIdx.x == 0) drawn_ = atomicInc(reinterpret_cast<u32*>(state_.words), ~0u);
   }
-  POOLALGO_DEVICE i64 share_ticket() const {
+  POOLALGO_DEVICE u32 share_ticket() const {
     __shared__ u32 ticket;
     if (threadIdx.x == 0) ticket = drawn_;
     __syncthreads();
@@ -146,9 +146,9 @@ class tile_chain {
   }
 
   // Run by one warp. Lane i watches tile i of this group, and the group i + 1 before it.
-  POOLALGO_DEVICE T look_back(i64 tile, const T& total) const {
+  POOLALGO_DEVICE T look_back(u32 tile, const T& total) const {
     const int lane = Tiling::lane(), place = tile & 31;
-    const i64 group = tile >> 5, watched = group - 1 - lane;
+    const int group = tile >> 5, watched = group - 1 - lane;
     const bool ends_group = place == 31 || tile == tiles_ - 1;
     note of_tile = note::of(total, progress::total), of_group = note::of(seed_, progress::prefix);
     if (lane == 0 && !ends_group) of_tile.send(tile_slots(), tile);
@@ -182,7 +182,7 @@ class tile_chain {
   template <class Finish>
   POOLALGO_DEVICE void close(Finish finish) const {
     if (tiles_ == 0 && threadIdx.x == 0) finish(seed_);
-    for (i64 group = threadIdx.x; group < groups(); group += Tiling::threads) {
+    for (u32 group = threadIdx.x; group < groups(); group += Tiling::threads) {
       note last;
       do {
         last.receive(group_slots(), group);
@@ -190,12 +190,12 @@ class tile_chain {
       if (group == groups() - 1) finish(last.value());
     }
     __syncthreads();
-    const i64 pairs = (tile_slots() - state_.words + tiles_ * note::size + 1) / 2;
+    const i64 pairs = (tile_slots() - state_.words + i64(tiles_) * note::size + 1) / 2;
     for (i64 i = threadIdx.x; i < pairs; i += Tiling::threads) reinterpret_cast<pack<u64, 2>*>(state_.words)[i] = {};
   }
 
   chain_state state_;
-  i64 tiles_;
+  u32 tiles_;
   T seed_;
   const Op& op_;
   u32 drawn_ = 0;

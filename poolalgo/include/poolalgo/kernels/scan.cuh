@@ -102,6 +102,7 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, 
                                    i64 exclusive, chain_state state) {
   using value = typename Op::value;
   using carried = since_head<u32, value>;  // A warp's heads count as one, so this cannot wrap.
+  constexpr bool has_outside = is_same<Heads, marked_heads>;
   const i64 n = rows.get() * width;
   const restarting<Op> across{op};
   tile_chain<Tiling, carried, restarting<Op>> chain(state, n, carried{}, across);
@@ -111,6 +112,8 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, 
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, in, start, filled);
     const u32 heads = source.template find<Tiling, Count>(start, filled);
+    u32 outside = 0;  // Items in no segment, which are only converted.
+    if constexpr (has_outside) outside = source.template outside<Tiling>(start, filled);
     if (op.has_init) {
       const value initial = op.initial();
 #pragma unroll
@@ -137,15 +140,10 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, 
     }
 
     const auto result = [&](int i) { return convert_row<typename Out::row_type>(items[i]); };
-    if constexpr (is_same<Heads, marked_heads>) {
-      const span covered = source.covered();
-      if (start < covered.begin || start + filled > covered.end) {
-        const u32 inside =
-            Tiling::below(Tiling::filled(start, covered.end)) & ~Tiling::below(Tiling::filled(start, covered.begin));
-        return store_singly<Tiling>(out, start, filled, [&](int i) {
-          return inside >> i & 1 ? result(i) : convert_row<typename Out::row_type>(in.load(start + Tiling::place(i)));
-        });
-      }
+    if (has_outside && __any_sync(all_lanes, outside != 0)) {
+      return store_singly<Tiling>(out, start, filled, [&](int i) {
+        return outside >> i & 1 ? convert_row<typename Out::row_type>(in.load(start + Tiling::place(i))) : result(i);
+      });
     }
     store_rows<Tiling>(out, start, filled, result);
   });
