@@ -36,9 +36,10 @@ struct sort_tile {
   Image images[Most];
   u32 origins[Most];
 
-  POOLALGO_DEVICE u32 position(int u) const {
-    return u < items ? (threadIdx.x / 32 * items + u) * 32 + lane_index() : no_origin;
-  }
+  // Item u is 32 * u further on.
+  POOLALGO_DEVICE int first_position() const { return threadIdx.x / 32 * items * 32 + lane_index(); }
+  // How far this thread's items reach, in a tile that starts at item `first` of n.
+  POOLALGO_DEVICE int reach(u32 first, u32 n) const { return smaller<int>(n - first - first_position(), 32 * items); }
   POOLALGO_DEVICE Image* staged_images() const {
     extern __shared__ __align__(16) u8 dynamic_shared[];
     return reinterpret_cast<Image*>(dynamic_shared);
@@ -49,12 +50,13 @@ struct sort_tile {
   // images differs from that of item 0.
   POOLALGO_DEVICE Image load(const any_keys<Image>& keys, i64 begin, u32 first, u32 n) {
     const Image reference = keys.image_at(begin);
-    keys.load(images, begin, n, [&](int u) { return first + position(u); });
+    const int left = reach(first, n);
+    keys.load(images, begin + first + first_position(), 32, left);
     Image differing = 0;
 #pragma unroll
     for (int u = 0; u < Most; ++u) {
-      origins[u] = smaller(first + position(u), no_origin);
-      if (origins[u] < n) differing |= images[u] ^ reference;
+      origins[u] = 32 * u < left ? first + first_position() + 32 * u : no_origin;
+      if (32 * u < left) differing |= images[u] ^ reference;
     }
     const u64 of_warp = or_of_warp(differing);
     if (lane_index() == 0) storage.varying[threadIdx.x / 32] = of_warp;
@@ -116,8 +118,8 @@ struct sort_tile {
   POOLALGO_DEVICE void unstage() {
 #pragma unroll
     for (int u = 0; u < Most && u < items; ++u) {
-      images[u] = staged_images()[position(u)];
-      origins[u] = staged_origins()[position(u)];
+      images[u] = staged_images()[first_position() + 32 * u];
+      origins[u] = staged_origins()[first_position() + 32 * u];
     }
   }
 };
@@ -132,7 +134,7 @@ POOLALGO_DEVICE int take_digit(Image& varying) {
 
 // Sorts the n rows from `begin`, for 0 < n <= Most * tile_threads.
 template <int Most, class Image>
-POOLALGO_DEVICE void sort_in_block(tile_storage& storage, const any_keys<Image>& keys, const cargo& rows, i64 begin,
+POOLALGO_DEVICE void sort_in_block(tile_storage& storage, const any_keys<Image>& keys, const cargo& rows, u32 begin,
                                    u32 n) {
   sort_tile<Image, Most> tile{storage, int(divide_up<u32>(n, tile_threads))};
   for (Image varying = tile.load(keys, begin, 0, n); varying != 0;) {
@@ -140,9 +142,9 @@ POOLALGO_DEVICE void sort_in_block(tile_storage& storage, const any_keys<Image>&
     __syncthreads();
     tile.unstage();
   }
+  const auto key = [&](int u) { return tile.images[u] ^ Image(keys.flip); };
   rows.deliver(
-      begin, n, tile.origins, [&](int u) { return tile.position(u); },
-      [&](int u) { return tile.images[u] ^ Image(keys.flip); }, [] { __syncthreads(); });
+      begin, n, tile.origins, tile.first_position(), [](int u) { return 32 * u; }, key, [] { __syncthreads(); });
 }
 
 }  // namespace poolalgo::detail

@@ -27,6 +27,14 @@ POOLALGO_DEVICE u64 or_of_warp(Bits bits) {
   return low;
 }
 
+// The same value, of which the compiler knows nothing. That stops it from lifting what is computed from the value out
+// of a loop, where an address for every item would not fit the registers.
+template <class T>
+POOLALGO_DEVICE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 template <class Body>
 POOLALGO_DEVICE void with_word_of(i64 size, Body body) {
   if (size == 4) return body(u32{});
@@ -45,13 +53,13 @@ struct any_keys {
   i64 promised_bits;
   fault_log faults;
 
-  // Image u is of key `begin + position(u)`. Positions from `n` on give the greatest image, and so sort last.
-  template <int Items, class Position>
-  POOLALGO_DEVICE void load(Image (&images)[Items], i64 begin, u32 n, Position position) const {
+  // Image u is of the key at `first + u * stride`. From `first + left` on they are the greatest, and so sort last.
+  template <int Items>
+  POOLALGO_DEVICE void load(Image (&images)[Items], i64 first, int stride, int left) const {
     const auto read = [&]<class Word>(Word) {
+      const Word* const keys = static_cast<const Word*>(data) + first;
 #pragma unroll
-      for (int u = 0; u < Items; ++u)
-        images[u] = position(u) < n ? (static_cast<const Word*>(data) + begin)[position(u)] : 0;
+      for (int u = 0; u < Items; ++u) images[u] = u * stride < left ? keys[u * stride] : 0;
     };
     if (size == sizeof(Image)) {
       read(Image{});
@@ -63,12 +71,12 @@ struct any_keys {
       for (int u = 0; u < Items; ++u) images[u] = float_image<Image>(images[u], Image(1) << (8 * size - 1), infinity);
     }
 #pragma unroll
-    for (int u = 0; u < Items; ++u) images[u] = position(u) < n ? images[u] ^ Image(flip) : ~Image(0);
+    for (int u = 0; u < Items; ++u) images[u] = u * stride < left ? images[u] ^ Image(flip) : ~Image(0);
   }
 
   POOLALGO_DEVICE Image image_at(i64 index) const {
     Image image[1];
-    load(image, index, 1, [](int) { return 0u; });
+    load(image, index, 1, 1);
     return image[0];
   }
 
@@ -92,29 +100,31 @@ struct cargo {
   i64 count;
   cargo_column column[most];
 
-  // Row `begin + origins[u]` goes to `begin + place(u)`, for origins below n. `key(u)` gives an integer key back from
-  // its image, which saves a read. `wait` parts all reads of a column from its writes, for a sort in place.
+  // Row `begin + origins[u]` goes to `begin + first + place(u)`, for origins below n. `key(u)` gives an integer key
+  // back from its image, which saves a read. `wait` parts all reads of a column from its writes, for a sort in place.
   template <int Items, class Place, class Key, class Wait>
-  POOLALGO_DEVICE void deliver(i64 begin, u32 n, const u32 (&origins)[Items], Place place, Key key, Wait wait) const {
+  POOLALGO_DEVICE void deliver(u32 begin, u32 n, const u32 (&origins)[Items], u32 first, Place place, Key key,
+                               Wait wait) const {
 #pragma unroll 1
     for (int c = 0; c < count; ++c) {
       const cargo_column& each = column[c];
       with_word_of(each.size, [&]<class Word>(Word) {
+        Word* const to = static_cast<Word*>(each.to) + opaque(begin + first);
+        const u32 valid = opaque(n), base = opaque(each.kind == cargo_column::position_in_segment ? 0 : begin);
         Word held[Items];
         if (each.kind == cargo_column::moved) {
 #pragma unroll
           for (int u = 0; u < Items; ++u) {
-            if (origins[u] < n) held[u] = (static_cast<const Word*>(each.from) + begin)[origins[u]];
+            held[u] = origins[u] < valid ? static_cast<const Word*>(each.from)[base + origins[u]] : 0;
           }
           wait();
         } else {
-          const u32 base = each.kind == cargo_column::position ? begin : 0;
 #pragma unroll
           for (int u = 0; u < Items; ++u) held[u] = each.kind == cargo_column::integer_key ? key(u) : base + origins[u];
         }
 #pragma unroll
         for (int u = 0; u < Items; ++u) {
-          if (origins[u] < n) (static_cast<Word*>(each.to) + begin)[place(u)] = held[u];
+          if (origins[u] < valid) to[place(u)] = held[u];
         }
       });
     }

@@ -116,23 +116,27 @@ POOLALGO_DEVICE void sort_resident(length count, i64 alone, i64 most, i64 least_
     __syncthreads();
     if (shift == 0) varying = grid_varying & ~Image(radix - 1);
 
-    const auto place = [&](int u) { return offsets[spread(u32(tile.images[u] >> shift) % radix)] + tile.position(u); };
+    const auto place = [&](int u) {
+      return offsets[spread(u32(tile.images[u] >> opaque(shift)) % radix)] + tile.first_position() + 32 * u;
+    };
     if (varying == 0) {
-      shared_rows.deliver(0, n, tile.origins, place, [&](int u) { return tile.images[u] ^ Image(keys.flip); }, [] {});
+      const auto key = [&](int u) { return tile.images[u] ^ Image(keys.flip); };
+      shared_rows.deliver(0, n, tile.origins, 0, place, key, [] {});
       return barrier.leave();
     }
 #pragma unroll
     for (int u = 0; u < Most && u < tile.items; ++u) {
       if (tile.origins[u] >= n) continue;
-      between.images[place(u)] = tile.images[u];
-      between.origins[place(u)] = tile.origins[u];
+      const u32 to = place(u);
+      between.images[to] = tile.images[u];
+      between.origins[to] = tile.origins[u];
     }
     barrier.wait();
+    const int left = opaque(tile.reach(first, n)), own = opaque(first + tile.first_position());
 #pragma unroll
     for (int u = 0; u < Most; ++u) {
-      const u32 i = first + tile.position(u);
-      tile.images[u] = i < n ? __ldcg(between.images + i) : ~Image(0);
-      tile.origins[u] = i < n ? __ldcg(between.origins + i) : tile.no_origin;
+      tile.images[u] = 32 * u < left ? __ldcg(between.images + own + 32 * u) : ~Image(0);
+      tile.origins[u] = 32 * u < left ? __ldcg(between.origins + own + 32 * u) : tile.no_origin;
     }
   }
 }

@@ -31,12 +31,11 @@ POOLALGO_DEVICE void count_digits(const any_keys<Image>& keys, const sort_lists&
     for (u32 i = threadIdx.x; i < digits * radix; i += Threads) bins[i] = 0;
     __syncthreads();
     for (u32 first = (tile - job.first_tile) * lists.tile; first < end; first += Threads * Items) {
-      const auto position = [&](int u) { return first + u * Threads + threadIdx.x; };
+      const int left = end - first - threadIdx.x;
       Image images[Items];
-      keys.load(images, job.begin, end, position);
+      keys.load(images, job.begin + first + threadIdx.x, Threads, left);
 #pragma unroll
-      for (int u = 0; u < Items; ++u) {
-        if (position(u) >= end) break;
+      for (int u = 0; u < Items && u * Threads < left; ++u) {
         used |= images[u] ^ Image(keys.flip);
 #pragma unroll
         for (int d = 0; d < sizeof(Image); ++d) {

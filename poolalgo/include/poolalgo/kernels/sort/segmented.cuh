@@ -73,16 +73,16 @@ POOLALGO_DEVICE void mend_ties(length count, const sort_control* swept, const an
   for (i64 first = grid_thread() / 32 * 32 * items; first < n || queued > 0; first += grid_threads() * items) {
     // Queue the rows that tie with the next row and not with the one before.
     if (first < n) {
-      u64 images[items + 1];
-      // The extra image is of the row after these in lane 0, and of the row before them in the other lanes.
-      const u32 extra = lane_index() == 0 ? 32 * items + 1 : first == 0;
-      keys.load(images, first - 1, n - first + 1, [&](int u) { return u < items ? 32 * u + lane_index() + 1 : extra; });
-      u32 tied_before = __shfl_sync(all_lanes, images[items], 1) >> shift == images[0] >> shift && first > 0;
-      tied_before = __shfl_sync(all_lanes, tied_before, 0);
+      u64 images[items];
+      keys.load(images, first + lane_index(), 32, smaller<i64>(n - first - lane_index(), 32 * items));
+      const u64 before = keys.image_at(larger(first - 1, 0ll));
+      const u64 after = keys.image_at(smaller<i64>(first + 32 * items, n - 1));
+      u32 tied_before = __shfl_sync(all_lanes, first > 0 && before >> shift == images[0] >> shift, 0);
 #pragma unroll
       for (int u = 0; u < items; ++u) {
         const u32 i = first + 32 * u + lane_index();
-        const u64 next = __shfl_sync(all_lanes, lane_index() == 0 ? images[u + 1] : images[u], lane_index() + 1);
+        const u64 wrapped = u + 1 < items ? images[(u + 1) % items] : after;
+        const u64 next = __shfl_sync(all_lanes, lane_index() == 0 ? wrapped : images[u], lane_index() + 1);
         const u32 tied = __ballot_sync(all_lanes, i + 1 < n && next >> shift == images[u] >> shift);
         const u32 heads = tied & ~(tied << 1 | tied_before);
         if (heads >> lane_index() & 1) queue[queued + __popc(heads & lanes_before())] = i;

@@ -47,31 +47,18 @@ struct digit_of {
   POOLALGO_DEVICE u32 Digit(typename Order::bits key) const { return u32(order(key) >> shift) % radix; }
 };
 
-template <class Word>
-struct publish_count {
-  lookback_column<Word> column;
-  bool is_first_tile;
-  u32& count;
-  POOLALGO_DEVICE void operator()(int (&bins)[1]) const {
-    count = bins[0];
-    if (threadIdx.x < radix) column.publish(is_first_tile ? column.inclusive : column.own, count);
-  }
-};
-
-// Rows of a column; a null one stands for the positions themselves.
-template <int Items, int Stride, class T>
-POOLALGO_DEVICE void load_column(T (&items)[Items], const T* column, u32 begin, u32 numbered_from, u32 first, u32 end,
-                                 T padding) {
+// A thread's rows of a column, striped over its warp; a null column stands for the positions themselves.
+template <int Items, class T>
+POOLALGO_DEVICE void load_column(T (&items)[Items], const T* column, u32 first, u32 first_number, int left, T padding) {
   if (column == nullptr) {
 #pragma unroll
-    for (int u = 0; u < Items; ++u) items[u] = numbered_from + first + u * Stride;
-  } else if (first + (Items - 1) * Stride < end) {
+    for (int u = 0; u < Items; ++u) items[u] = first_number + 32 * u;
+  } else if (32 * (Items - 1) < left) {
 #pragma unroll
-    for (int u = 0; u < Items; ++u) items[u] = (column + begin + first)[u * Stride];
+    for (int u = 0; u < Items; ++u) items[u] = (column + first)[32 * u];
   } else {
 #pragma unroll
-    for (int u = 0; u < Items; ++u)
-      items[u] = first + u * Stride < end ? (column + begin + first)[u * Stride] : padding;
+    for (int u = 0; u < Items; ++u) items[u] = 32 * u < left ? (column + first)[32 * u] : padding;
   }
 }
 
@@ -108,21 +95,27 @@ POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, i64 step, Or
     __syncthreads();
     if (tile >= tiles) return;
     if (step >= job.steps) continue;
-    const bool into_output = (job.steps - step) % 2;
-    const table& from = step == 0 ? input : into_output ? spare : output;
-    const table& to = into_output ? output : spare;
-    const u32 begin = job.begin, end = job.length, tiles_before = tile - job.first_tile;
-    const u32 numbered_from = positions_are_relative ? 0 : begin, tile_start = tiles_before * tile_size;
-    const u32 first = tile_start + threadIdx.x / 32 * 32 * Items + threadIdx.x % 32;
+
+    // The job is read from shared memory where it is used: the registers are all taken by the tile.
+    const u32 thread = opaque(threadIdx.x), in_tile = thread / 32 * 32 * Items + thread % 32;
+    const auto tiles_before = [&] { return tile - job.first_tile; };
+    const auto rows_left = [&] { return int(job.length - tiles_before() * tile_size); };
+    const auto first_row = [&] { return job.begin + tiles_before() * tile_size; };
+    const auto source = [&]() -> auto& { return step == 0 ? input : (job.steps - step) % 2 ? spare : output; };
+    const auto target = [&]() -> auto& { return (job.steps - step) % 2 ? output : spare; };
+    const auto load = [&]<int C, class T>(constant<C>, T(&items)[Items], T padding) {
+      const u32 first = first_row() + in_tile, number = first - (positions_are_relative ? job.begin : 0);
+      load_column(items, source().template column<C>(), first, number, rows_left() - int(in_tile), padding);
+    };
 
     if (step >= job.passes) {
-      for_each_index<table::size>([&]<int C>(constant<C>) {
-        auto* const target = to.template column<C>();
-        bits_of<decltype(*target)> items[Items];
-        load_column<Items, 32>(items, from.template column<C>(), begin, numbered_from, first, end, {});
+      for_each_index<table::size>([&]<int C>(constant<C> c) {
+        auto* const to = target().template column<C>() + (first_row() + in_tile);
+        bits_of<decltype(*to)> items[Items];
+        load(c, items, {});
 #pragma unroll
         for (int u = 0; u < Items; ++u) {
-          if (first + 32 * u < end) (target + begin + first)[32 * u] = items[u];
+          if (32 * u < rows_left() - int(in_tile)) to[32 * u] = items[u];
         }
       });
       continue;
@@ -131,53 +124,59 @@ POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, i64 step, Or
     // Rank the keys, and tell later tiles the counts as soon as they are known.
     const u32 digit = job.digits >> 3 * step & 7;
     const digit_of<Order> digits{order, int(8 * digit)};
-    const lookback_column<Word> column{lookback + i64(tile) * radix + threadIdx.x, Word(2 * step % 4)};
+    const auto column = [&] {
+      return lookback_column<Word>{lookback + i64(tile) * radix + thread, Word(2 * step % 4)};
+    };
     Key keys[Items];
-    load_column<Items, 32>(keys, from.template column<0>(), begin, 0, first, end, order.last());
+    load(constant<0>{}, keys, order.last());
     if constexpr (Prefetch) {
       for_each_index<table::size, 1>([&]<int C>(constant<C>) {
-        const auto* const values = from.template column<C>();
-        constexpr u32 line = 128 / sizeof(*values);
-        for (u32 i = threadIdx.x * line; values != nullptr && i < tile_size && tile_start + i < end;
-             i += Threads * line) {
-          asm volatile("prefetch.global.L2 [%0];" ::"l"(values + begin + tile_start + i));
+        const auto* const values = source().template column<C>();
+        constexpr int line = 128 / sizeof(*values);
+#pragma unroll 1
+        for (int i = thread * line; values && i < smaller<int>(tile_size, rows_left()); i += Threads * line) {
+          asm volatile("prefetch.global.L2 [%0];" ::"l"(values + first_row() + i));
         }
       });
     }
     int ranks[Items], digit_start[1];
-    u32 count;
+    const auto publish = [&](int (&count)[1]) {
+      if (thread >= radix) return;
+      column().publish(tiles_before() == 0 ? column().inclusive : column().own, offsets[thread] = count[0]);
+    };
     ranking(*reinterpret_cast<typename ranking::TempStorage*>(dynamic_shared))
-        .RankKeys(keys, ranks, digits, digit_start, publish_count<Word>{column, tiles_before == 0, count});
+        .RankKeys(keys, ranks, digits, digit_start, publish);
     __syncthreads();
 
     // Order the tile in shared memory, so that each digit's rows are written side by side.
-    const u32 job_start = threadIdx.x < radix ? lists.bins_of(job_index)[digit * radix + threadIdx.x] : 0;
 #pragma unroll
     for (int u = 0; u < Items; ++u) staged.template column<0>()[ranks[u]] = keys[u];
-    for_each_index<table::size, 1>([&]<int C>(constant<C>) {
+    for_each_index<table::size, 1>([&]<int C>(constant<C> c) {
       bits_of<decltype(*staged.template column<C>())> values[Items];
-      load_column<Items, 32>(values, from.template column<C>(), begin, numbered_from, first, end, {});
+      load(c, values, {});
 #pragma unroll
       for (int u = 0; u < Items; ++u) staged.template column<C>()[ranks[u]] = values[u];
     });
-    if (threadIdx.x < radix) {
-      const u32 before = column.template sum_before<Batch>(tiles_before);
+    if (thread < radix) {
+      const u32 in_job = lists.bins_of(job_index)[digit * radix + thread];
+      const u32 before = column().template sum_before<Batch>(tiles_before());
       // Nobody reads the last tile's sum, which its padding could carry into the state.
-      column.publish(column.inclusive, end - tile_start > tile_size ? before + count : 0);
-      offsets[threadIdx.x] = begin + job_start + before - digit_start[0];
+      column().publish(column().inclusive, rows_left() > tile_size ? before + offsets[thread] : 0);
+      offsets[thread] = job.begin + in_job + before - digit_start[0];
     }
     __syncthreads();
 
-    const table target = to;
+    const table to = target();
     const auto write = [&](u32 i) {
       const auto items = staged.load(i);
-      target.store(offsets[digits.Digit(get<0>(items))] + i, items);
+      to.store(offsets[digits.Digit(get<0>(items))] + i, items);
     };
-    if (end - tile_start >= tile_size) {
+    if (rows_left() >= tile_size) {
 #pragma unroll
-      for (int u = 0; u < Items; ++u) write(u * Threads + threadIdx.x);
+      for (int u = 0; u < Items; ++u) write(u * Threads + thread);
     } else {
-      for (u32 i = threadIdx.x; i < end - tile_start; i += Threads) write(i);
+#pragma unroll 1
+      for (int i = thread; i < rows_left(); i += Threads) write(i);
     }
   }
 }

@@ -82,17 +82,16 @@ POOLALGO_DEVICE void sort_chosen(Storage& storage, const any_keys<Image>& keys, 
   __syncwarp();
   if (chosen) storage.waiting[__popc(choosers & lanes_before())] = own;
   __syncwarp();
-  const u32 lanes = 1u << log_lanes, member = lane_index() & (lanes - 1);
-  const auto position = [&](int u) { return u * lanes + member; };
 #pragma unroll 1
   for (u32 first = 0; first < __popc(choosers); first += 32 >> log_lanes) {
+    const int lanes = opaque(1 << log_lanes), member = lane_index() & (lanes - 1);
     const u32 index = first + (lane_index() >> log_lanes);
     const stretch work = index < __popc(choosers) ? storage.waiting[index] : stretch{};
     Image images[Items];
-    keys.load(images, work.begin, work.length, position);
+    keys.load(images, work.begin + member, lanes, work.length - member);
     tagged<Image> items[Items];
 #pragma unroll
-    for (int u = 0; u < Items; ++u) items[u] = {images[u], position(u)};
+    for (int u = 0; u < Items; ++u) items[u] = {images[u], u32(member + u * lanes)};
     bitonic_sort(items, lanes);
 
     // Striped again, so that neighbouring lanes write neighbouring rows.
@@ -102,8 +101,11 @@ POOLALGO_DEVICE void sort_chosen(Storage& storage, const any_keys<Image>& keys, 
     for (int u = 0; u < Items; ++u) storage.origins[lane_index() * Items + u] = items[u].origin;
     __syncwarp();
 #pragma unroll
-    for (int u = 0; u < Items; ++u) origins[u] = storage.origins[(lane_index() - member) * Items + position(u)];
-    rows.deliver(work.begin, work.length, origins, position, [](int) { return Image(0); }, [] { __syncwarp(); });
+    for (int u = 0; u < Items; ++u) {
+      origins[u] = storage.origins[(lane_index() - member) * Items + member + u * opaque(lanes)];
+    }
+    const auto place = [&](int u) { return u * opaque(lanes); };
+    rows.deliver(work.begin, work.length, origins, member, place, [](int) { return Image(0); }, [] { __syncwarp(); });
   }
 }
 
