@@ -138,7 +138,7 @@ def test_run_lists_the_waits_and_writes_the_files(run, tmp_path):
     code, out, error = run(script, *options, arguments=["--size", "a b"])
     assert (code, out) == (0, "__main__ ['--size', 'a b'] 8388608\n")
     assert "script.py:5: pa.to_host(x)\n      to_host, 3 x" in error and "instead: pa.fetch(x)" in error
-    assert "cache hits" in error and 'pa.configure("1MiB")' in error
+    assert "tag: untagged" in error and 'pa.configure("1MiB")' in error
     assert "script.py:5" in (tmp_path / "page.html").read_text()
     assert json.loads((tmp_path / "trace.json").read_text())["holders"][0]["line"].endswith("script.py:3")
 

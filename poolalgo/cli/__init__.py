@@ -1,6 +1,7 @@
 """The `poolalgo` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         return options.main(options)
+    except BrokenPipeError:  # Whoever read the output has seen enough. Python's last flush must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (PoolalgoError, OSError, MemoryError) as error:
         print(f"poolalgo: {error}", file=sys.stderr)
         return 1

@@ -73,7 +73,7 @@ def main(options: argparse.Namespace) -> int:
     watch = _Watch(configure(options.size, device=options.device), lines=bool(outputs))
     pa.configure = watch.configure
     try:
-        code = _execute(script, options.arguments)
+        code, _remains = _execute(script, options.arguments)
     finally:
         pa.configure = configure
     try:
@@ -85,25 +85,24 @@ def main(options: argparse.Namespace) -> int:
     return code
 
 
-def _execute(script: Path, arguments: list[str]) -> int:
-    """Run it as `python script.py` would, and return its exit code."""
+def _execute(script: Path, arguments: list[str]) -> tuple[int, object]:
+    """Run it as `python script.py` would. Returns its exit code, and what keeps its arrays alive for the stats."""
     path = str(script.absolute())
     sys.argv = [path, *arguments]
     sys.path.insert(0, str(script.resolve().parent))
     try:
-        runpy.run_path(path, run_name="__main__")
-        code = 0
+        return 0, runpy.run_path(path, run_name="__main__")
     except SystemExit as ending:
-        if ending.code is not None and not isinstance(ending.code, int):
-            print(ending.code, file=sys.stderr)
-        code = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        if ending.code is None or isinstance(ending.code, int):
+            return ending.code or 0, ending
+        print(ending.code, file=sys.stderr)
+        return 1, ending
     except BaseException as error:
         frames = error.__traceback__
         while frames is not None and frames.tb_frame.f_code.co_filename != path:
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
-        code = 130 if isinstance(error, KeyboardInterrupt) else 1
-    return code
+        return 130 if isinstance(error, KeyboardInterrupt) else 1, error
 
 
 def _conclude(watch: _Watch, title: str, page: Path | None, trace_file: Path | None) -> None:

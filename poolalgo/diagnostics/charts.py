@@ -32,7 +32,7 @@ def memory_over_time(trace: Trace, tags: list[str]) -> str:
     axes.step(times, reserved, where="post", color=INK, linestyle="--", linewidth=1)
     axes.plot([trace.peak_time], [trace.peak / scale], "o", color=INK, markersize=4, clip_on=False)
     # A large pool that is nearly empty must not flatten what is in use.
-    top = max(trace.peak / scale, min(max(reserved, default=0), 4 * trace.peak / scale)) or 1
+    top = max(trace.peak / scale, min(max(reserved, default=0), 2 * trace.peak / scale)) or 1
     axes.set(xlabel="seconds", ylabel=unit, xlim=(0, trace.seconds or 1), ylim=(0, 1.08 * top))
     return _svg(axes)
 

@@ -69,11 +69,12 @@ def test_a_future_that_is_known_to_be_done_is_no_wait(x):
 def test_growth_is_listed_once(pool):
     with pa.audit() as found:
         _, line = pa.empty(1 << 22, "u1"), here()
-    assert calls(found.driver_allocations) == [("cudaMalloc" if on_gpu() else "pool growth", 1)]
+    ((call, count),) = calls(found.driver_allocations)
+    assert count == 1 and call in (("cudaMalloc", "cuMemAlloc") if on_gpu() else ("pool growth",))
     assert places(found.driver_allocations) == {(__file__, line)}
 
 
-def test_closing_is_counted_once_for_each_time_it_waits(x):
+def test_a_wait_that_cupti_sees_is_not_listed_as_ours_too(x):
     gpu = on_gpu()
     with pa.audit() as found:
         pa.current_pool().close()
