@@ -18,6 +18,7 @@ from poolalgo.runtime.faults import Fault
 
 THREADS = 256
 ITEMS = 4
+RESIDENT = 4
 BLOCKS_PER_MULTIPROCESSOR = 64
 COMBINE_BLOCKS_PER_MULTIPROCESSOR = 8
 COMBINE_SLOTS = 1024
@@ -89,7 +90,9 @@ class _Indices:
 
     def launch(self, function: str, width: int, *arguments: Passable) -> None:
         grid = self.grid(width, BLOCKS_PER_MULTIPROCESSOR)
-        self._plan.launch("indexing.cuh", function, self, *arguments, grid=grid, threads=THREADS, tuning=[ITEMS])
+        self._plan.launch(
+            "indexing.cuh", function, self, *arguments, grid=grid, threads=THREADS, tuning=[ITEMS], resident=RESIDENT
+        )
 
     def grid(self, width: int, blocks_per_multiprocessor: int) -> int:
         return self._plan.grid(self._most * width, THREADS * ITEMS, blocks_per_multiprocessor)
@@ -255,7 +258,15 @@ def _launch_combine(
     width = math.prod(totals.row_shape)
     grid = places.grid(width, COMBINE_BLOCKS_PER_MULTIPROCESSOR)
     arguments = places, _width(width), source, totals, function
-    plan.launch("scatter_combine.cuh", "scatter_combine", *arguments, grid=grid, threads=THREADS, tuning=tuning)
+    plan.launch(
+        "scatter_combine.cuh",
+        "scatter_combine",
+        *arguments,
+        grid=grid,
+        threads=THREADS,
+        tuning=tuning,
+        resident=RESIDENT,
+    )
 
 
 def _combine_on_host(totals: NDArray[Any], at: NDArray[Any], rows: NDArray[Any], function: Any) -> NDArray[Any]:

@@ -205,6 +205,15 @@ def test_named_ops(pool, op, dtype):
     assert_same(pa.to_host(result), combined(UFUNCS[op], start, values, indices), "values")
 
 
+@pytest.mark.parametrize("dtype", ["i4", "i8", "u1"])
+def test_runs_of_equal_indices(pool, dtype):
+    rng = np.random.default_rng(0)
+    start, values = data.anything(rng, 256, dtype), data.anything(rng, 50_001, dtype)
+    indices = data.runs(rng, 50_001, "u1").astype("i8")
+    result = pa.scatter(*on_device((values, indices)), out=pa.asarray(start), op="sum")
+    assert_same(pa.to_host(result), combined(np.add, start, values, indices))
+
+
 def test_a_function_as_op(pool):
     rng = np.random.default_rng(0)
     values, indices = rng.integers(-1000, 1000, 9000), skewed(rng, 9000, 3000)

@@ -35,7 +35,7 @@ POOLALGO_DEVICE void for_each_place(const index_list<Bits>& indices, i64 width, 
     const i64 first = base + threadIdx.x;
     Bits bits[Items];
     i64 within[Items], places[Items];
-    decltype(load(base, base)) held[Items];
+    decltype(load(base, base)) held[Items] = {};
 #pragma unroll
     for (int u = 0; u < Items; ++u) {
       const i64 i = first + u * blockDim.x, row = width == 1 ? i : i / width;

@@ -9,6 +9,27 @@ namespace poolalgo::detail {
 enum class atomic { none, add, min, max, bit_and, bit_or, bit_xor };
 
 template <class T, class Function>
+POOLALGO_DEVICE T combined(const Function& function, T a, T b) {
+  return static_cast<T>(function(row<T, T>{a, {b}}).first);
+}
+
+// Leaves each run of lanes with one place to its first lane, so that sorted or equal indices cost few atomics.
+template <class T, class Function>
+POOLALGO_DEVICE void combine_runs(i64& place, T& value, const Function& function) {
+  const u32 lane = threadIdx.x % 32;
+  const bool is_first = __shfl_up_sync(all_lanes, place, 1) != place || lane == 0;
+  const u32 firsts = __ballot_sync(all_lanes, is_first);
+  if (__popc(firsts) > 16) return;  // Runs this short would not repay the shuffles.
+  const u32 later = firsts >> lane >> 1, followers = later != 0 ? __ffs(later) - 1 : 31 - lane;
+  for (u32 step = 1; step < 32; step *= 2) {
+    const conditional<sizeof(T) == 8, u64, u32> bits = bit_cast<bits_of<T>>(value);
+    const T next = bit_cast<T>(__shfl_down_sync(all_lanes, bits, step));
+    if (step <= followers) value = combined(function, value, next);
+  }
+  if (!is_first) place = nowhere;
+}
+
+template <class T, class Function>
 POOLALGO_DEVICE void compare_and_swap_loop(T* target, T value, const Function& function) {
   // An item of one or two bytes is swapped with the aligned word around it, whose other bytes stay as they are.
   using Word = conditional<sizeof(T) == 8, u64, u32>;
@@ -17,7 +38,7 @@ POOLALGO_DEVICE void compare_and_swap_loop(T* target, T value, const Function& f
   Word seen = *static_cast<volatile Word*>(word);
   while (true) {
     const auto before = bits_of<T>(seen >> shift);
-    const T after = static_cast<T>(function(row<T, T>{bit_cast<T>(before), {value}}).first);
+    const T after = combined(function, bit_cast<T>(before), value);
     const Word change = Word(before ^ bit_cast<bits_of<T>>(after)) << shift;
     if (change == 0) return;
     const Word found = atomicCAS(word, seen, seen ^ change);
@@ -60,7 +81,9 @@ POOLALGO_DEVICE void scatter_combine(const index_list<Bits>& indices, i64 width,
   __syncthreads();
 
   bool has_claimed = false;
-  const auto claim_once = [&](i64(&places)[Items], T(&held)[Items]) {
+  const auto prepare = [&](i64(&places)[Items], T(&held)[Items]) {
+#pragma unroll
+    for (int u = 0; u < Items; ++u) combine_runs(places[u], held[u], function);
     if (has_claimed) return;
     has_claimed = true;
 #pragma unroll
@@ -79,7 +102,7 @@ POOLALGO_DEVICE void scatter_combine(const index_list<Bits>& indices, i64 width,
       combine_into<Op>(out + place, value, function);
     }
   };
-  for_each_place<Items>(indices, width, [&](i64 i, i64) { return item_of(values, i); }, claim_once, store);
+  for_each_place<Items>(indices, width, [&](i64 i, i64) { return item_of(values, i); }, prepare, store);
 
   __syncthreads();
   for (int slot = threadIdx.x; slot < Slots; slot += blockDim.x) {
