@@ -45,7 +45,8 @@ def compile_all(sources: Sequence[Source], architecture: int) -> list[Cubin]:
 
 
 def options(source: Source, architecture: int) -> list[str]:
-    flags = [f"-arch=sm_{architecture}", "-std=c++20", "-DCCCL_DISABLE_PDL"]
+    # NVRTC 13.0 takes a lambda with template parameters for host code, unless device code is the default.
+    flags = [f"-arch=sm_{architecture}", "-std=c++20", "-DCCCL_DISABLE_PDL", "-default-device"]
     # A fused multiply-add rounds once where NumPy rounds twice, and a long loop would drift away from it.
     return flags + (["-lineinfo"] if source.users else ["-fmad=false"])
 

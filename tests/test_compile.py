@@ -1,0 +1,70 @@
+"""Every kernel compiles for each generation of GPU. The host back end plans the same launches, so no GPU is needed."""
+
+import importlib
+import pkgutil
+import re
+
+import pytest
+
+import poolalgo as pa
+import tests.algorithms
+from poolalgo.runtime import compiler, devices
+from poolalgo.runtime.gpu.graphs import LOOP_SOURCES
+from tests.algorithms.shared import TABLE
+from tests.support import on_device
+
+for module in pkgutil.iter_modules(tests.algorithms.__path__, "tests.algorithms."):
+    importlib.import_module(module.name)
+
+ARCHITECTURES = (80, 90, 100)
+
+
+def calls_outside_the_table():
+    large = 1 << 22
+    pa.prepare(pa.sort_by_key, pa.empty(large, "u8"), pa.empty(large, "u4"))
+    pa.prepare(pa.sort, pa.empty(9, "u4"), segments=pa.empty(2, "i8"), bits=3)
+    pa.prepare(pa.copy, pa.empty(9, "i4")[::2], out=pa.empty(5, "f2"))
+    pa.prepare(pa.Vector(9, "f4").extend, pa.Vector(9, "f4"))
+    pa.prepare(pa.transform, lambda a, b, c: a + b + c, *(pa.Vector(9, "f4") for _ in range(3)))
+    pa.prepare(pa.merge, pa.empty(8 * large, "i4"), pa.empty(large, "i4"))
+    pa.prepare(pa.full, 9, 1.5)
+    pa.prepare(pa.arange, 9)
+
+
+@pytest.fixture(scope="module")
+def variants():
+    """The sources of each kernel function, over the table's dtypes and sizes."""
+    found, backend = {}, devices.backend_for("cpu")
+
+    def note(sources):
+        for source in sources:
+            found.setdefault(source.name, {})[source] = None
+
+    with pytest.MonkeyPatch.context() as patch, pa.configure(device="cpu"):
+        patch.setattr(backend, "load", note)
+        patch.setattr(backend, "launch", lambda work, lane: None)
+        for case in TABLE.values():
+            sizes = [case.usual_size, *(size + 1 for size in case.thresholds)]
+            for n, dtype in [*((n, None) for n in sizes), *((40, dtype) for dtype in case.dtypes)]:
+                case.call(*on_device(case.arguments(n, dtype)))
+        calls_outside_the_table()
+    return {name: list(sources) for name, sources in found.items()}
+
+
+def test_the_calls_above_reach_every_kernel_that_a_planner_names(variants):
+    package = compiler.INCLUDE.parent
+    python = "".join(path.read_text() for path in package.rglob("*.py"))
+    headers = "".join(path.read_text() for path in (package / "include").rglob("*.cuh"))
+    named = set(re.findall(r'\.cuh",\s*"(\w+)"', python)) & set(re.findall(r"void (\w+)\(", headers))
+    assert len(named) > 20
+    assert {f"poolalgo_{name}" for name in named} <= set(variants)
+
+
+@pytest.mark.parametrize("share", range(4))
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_kernels_compile(variants, architecture, share):
+    """Each architecture takes another variant of each kernel, which spreads the types."""
+    turn = ARCHITECTURES.index(architecture)
+    sources = [each[turn * (len(each) - 1) // 2] for _, each in sorted(variants.items())] + LOOP_SOURCES
+    for cubin in compiler.compile_all(sources[share::4], architecture):
+        assert cubin.image.startswith(b"\x7fELF")
