@@ -65,7 +65,7 @@ class EqualBins:
             slack = 4 * float(coarsest.eps) * (reach + width) + (bins + 2) * float(coarsest.smallest_subnormal)
             margin = slack * scale
             if not (margin < 0.5 or (math.isfinite(scale) and self._edges_increase())):
-                raise ArgumentError(f"{bins} bins over {self._range} have equal {edge} edges: use fewer bins")
+                raise ArgumentError(f"{bins} bins over {self._range} are too narrow for {edge} edges: use fewer bins")
         real = np.dtype(np.float32 if edge.itemsize < 8 and 1e-25 < width < 1e25 else np.float64)
         self._kept = (real.type(first), real.type(last)) if is_float(dtype) else _integers_within(dtype, low, high)
         self.argument: Argument = aggregate(

@@ -56,7 +56,8 @@ def histogram(
 
 def _bincount(plan: Plan, values: Table, weights: Table | None, length: int, asked: Any) -> HostVersion:
     column = values.single(kinds="biu")
-    columns, usual = [column.bits], np.dtype(np.int64)
+    columns = [column.bits]
+    usual: DType = np.dtype(np.int64)
     if weights is not None:
         columns.append(weights.single())
         weight = columns[1].dtype

@@ -199,7 +199,7 @@ def _identity(ufunc: str, dtype: DType) -> np.generic:
         value = limits[ufunc == "minimum"]
     else:
         value = {"add": -0.0, "multiply": 1, "bitwise_and": -1}.get(ufunc, 0)
-    identity: np.generic = np.array(value).astype(dtype)[()]
+    identity: np.generic = np.array([value]).astype(dtype)[0]
     return identity
 
 

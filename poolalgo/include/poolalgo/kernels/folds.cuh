@@ -1,7 +1,7 @@
 // Folding a span of items with a team of threads. The order of the work is fixed by the span and the team's size.
 //
-// A folder has a `value`, `item(row, index)` to make one, `operator()` to combine two, `commutes`, `follow(a, b)` for
-// a `b` that is known to come later, and `finish(out, index, total, begin)`.
+// A folder has a `value`; `item(row, position)` to make one, and `moved(value, distance)` to add to that position;
+// `operator()` to combine two, which may be one that `commutes`; and `follow(a, b)` for a `b` known to come later.
 #pragma once
 
 #include <poolalgo/kernels/segments.cuh>
@@ -12,7 +12,7 @@ namespace poolalgo::detail {
 template <class Value>
 struct partial {
   Value value;
-  bool present;
+  int present;
 
   template <class Combine>
   POOLALGO_DEVICE void add(const Combine& combine, const Value& later) {
@@ -55,99 +55,103 @@ POOLALGO_DEVICE partial<Value> fold_block(const Folder& folder, partial<Value> t
   return fold_lanes(folder, threadIdx.x < warps ? of_warp[threadIdx.x] : partial<Value>{}, warps);
 }
 
-// Which of `whole`'s units one member of a team takes: every `stride`th from `begin`. Neighbours read neighbouring
+// Which of `units` units one member of a team takes: every `stride`th from `begin`. Neighbours read neighbouring
 // units where the order is free, and otherwise each takes one stretch.
+template <bool AnyOrder, class Index>
 struct share {
-  i64 begin, end, stride;
+  Index begin, end, stride;
 
-  POOLALGO_DEVICE static share of(span whole, i64 rank, i64 team, bool any_order) {
-    if (any_order) return {whole.begin + rank, whole.end, team};
-    const i64 each = divide_up(whole.size(), team), begin = whole.begin + rank * each;
-    return {begin, smaller(begin + each, whole.end), 1};
+  POOLALGO_DEVICE share(Index units, Index rank, Index team) : begin(rank), end(units), stride(AnyOrder ? team : 1) {
+    if constexpr (!AnyOrder) {
+      const Index each = divide_up(units, team);
+      begin = rank * each;
+      end = smaller(begin + each, units);
+    }
   }
 };
 
-// One member's share of totals that were stored earlier.
+// One member's share of `count` totals that were stored earlier.
 template <class Folder, class Value>
-POOLALGO_DEVICE partial<Value> fold_stored(const Folder& folder, const partial<Value>* stored, span whole, int rank,
+POOLALGO_DEVICE partial<Value> fold_stored(const Folder& folder, const partial<Value>* stored, int count, int rank,
                                            int team) {
-  const share mine = share::of(whole, rank, team, Folder::commutes);
+  const share<Folder::commutes, int> mine(count, rank, team);
   partial<Value> total{};
-#pragma unroll 8
-  for (i64 i = mine.begin; i < mine.end; i += mine.stride) total.add(folder, partial<Value>(stored[i]));
+#pragma unroll 4
+  for (int i = mine.begin; i < mine.end; i += mine.stride) total.add(folder, partial<Value>(stored[i]));
   return total;
 }
 
-// Reads columns of `n` items in packs of Items, with Loads packs in flight. A pack starts at a multiple of Items
-// wherever the columns lie in memory, so a view's alignment does not change a float sum.
-template <int Items, int Loads, class... T>
-struct pack_reader {
-  using packs = row<pack<T, Items>...>;
-  columns<T...> in;
-  i64 n;
+// A `pack` that stays in whole words until an item is wanted, since each narrow item would take a register.
+template <class T, int N>
+struct alignas(pack<T, N>) word_pack {
+  using Word = conditional<(sizeof(T) < 4 && sizeof(T) * N >= 4), u32, bits_of<T>>;
+  static constexpr int per_word = sizeof(Word) / sizeof(T);
+  Word words[N / per_word];
 
-  // One member's share of the items in `items`.
-  template <class Folder>
-  POOLALGO_DEVICE auto fold(const Folder& folder, span items, i64 rank, i64 team) const {
-    using Value = typename Folder::value;
-    const auto follow = [&](const Value& a, const Value& b) { return folder.follow(a, b); };
-    const auto packed = bit_cast<columns<pack<T, Items>...>>(in);
-    const bool aligned = in.aligned();
-    const span whole{i64(u64(items.begin) / Items), i64(u64(items.end + Items - 1) / Items)};
-    const share mine = share::of(whole, rank, team, Folder::commutes);
-    partial<Value> total{};
-    for (i64 p = mine.begin; p < mine.end; p += Loads * mine.stride) {
-      packs loaded[Loads];
-      const i64 last = p + (Loads - 1) * mine.stride;
-      if (aligned && last < mine.end && p * Items >= items.begin && (last + 1) * Items <= items.end) {
-#pragma unroll
-        for (int l = 0; l < Loads; ++l) loaded[l] = packed.load(p + l * mine.stride);
-#pragma unroll
-        for (int l = 0; l < Loads; ++l) {
-          const i64 first = (p + l * mine.stride) * Items;
-          Value value = folder.item(unpack(loaded[l], 0), first);
-#pragma unroll
-          for (int u = 1; u < Items; ++u) value = follow(value, folder.item(unpack(loaded[l], u), first + u));
-          total.add(follow, value);
-        }
-        continue;
-      }
-#pragma unroll
-      for (int l = 0; l < Loads; ++l) {
-        const i64 at = p + l * mine.stride;
-        if (at < mine.end) loaded[l] = aligned && (at + 1) * Items <= n ? packed.load(at) : load_singly(at * Items);
-      }
-#pragma unroll
-      for (int l = 0; l < Loads; ++l) {
-        const i64 at = p + l * mine.stride, first = at * Items;
-        if (at >= mine.end) break;
-        const int from = larger(items.begin - first, 0ll), to = smaller<i64>(items.end - first, Items);
-        partial<Value> inside{};
-#pragma unroll
-        for (int u = 0; u < Items; ++u) {
-          if (from <= u && u < to) inside.add(follow, folder.item(unpack(loaded[l], u), first + u));
-        }
-        total.add(follow, inside);
-      }
-    }
-    return total;
-  }
-
-  POOLALGO_DEVICE static row<T...> unpack(const packs& loaded, int u) {
-    row<T...> items;
-    for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(items) = get<C>(loaded).items[u]; });
-    return items;
-  }
-
-  POOLALGO_DEVICE packs load_singly(i64 first) const {
-    packs loaded;
-#pragma unroll
-    for (int u = 0; u < Items; ++u) {
-      const row<T...> items = in.load(smaller(first + u, n - 1));
-      for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(loaded).items[u] = get<C>(items); });
-    }
-    return loaded;
+  POOLALGO_DEVICE T operator[](int u) const {
+    return bit_cast<T>(bits_of<T>(words[u / per_word] >> u % per_word * 8 * sizeof(T)));
   }
 };
+
+// One member's share of the `items` of columns that are `n` long. Index must hold their number.
+//
+// It reads packs of Items, Loads at a time. A pack starts at a multiple of Items wherever the columns lie in memory,
+// so a view's alignment does not change a float sum.
+template <int Items, int Loads, class Index, class Folder, class... T>
+POOLALGO_DEVICE auto fold_items(const Folder& folder, columns<T...> in, i64 n, span items, Index rank, Index team) {
+  using Value = typename Folder::value;
+  const auto follow = [&](const Value& a, const Value& b) { return folder.follow(a, b); };
+  const i64 base = items.begin & -Items;
+  const Index begin = items.begin - base, end = items.end - base;
+  for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(in.pointers) += base; });
+  const share<Folder::commutes, Index> mine(divide_up<Index>(end, Items), rank, team);
+
+  partial<Value> total{};
+  Index next = mine.begin;
+  const auto add_next = [&](bool is_inside, const auto& row_at) {
+    const Index first = next * Items;
+    partial<Value> found{};
+    if (is_inside || (first >= begin && first + Items <= end)) {
+#pragma unroll
+      for (int u = 0; u < Items; ++u) found.add(follow, folder.item(row_at(u), u));
+    } else {
+#pragma unroll
+      for (int u = 0; u < Items; ++u) {
+        if (first + u >= begin && first + u < end) found.add(follow, folder.item(row_at(u), u));
+      }
+    }
+    if (found.present) total.add(follow, folder.moved(found.value, base + first));
+    next += mine.stride;
+  };
+  const auto packed = bit_cast<columns<word_pack<T, Items>...>>(in);
+  const Index loadable = in.aligned() ? Index(smaller<i64>(mine.end, u64(n - base) / Items)) : 0;
+  const auto add_round = [&](bool is_inside) {
+    row<word_pack<T, Items>...> loaded[Loads];
+#pragma unroll
+    for (int l = 0; l < Loads; ++l) {
+      const Index at = next + l * mine.stride;
+      loaded[l] = packed.load(is_inside ? at : smaller(at, loadable - 1));
+    }
+#pragma unroll
+    for (int l = 0; l < Loads; ++l) {
+      if (!is_inside && next >= loadable) break;
+      add_next(is_inside, [&](int u) {
+        row<T...> one;
+        for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(one) = get<C>(loaded[l])[u]; });
+        return one;
+      });
+    }
+  };
+
+  // Rounds that need no checks; rounds that do; and the columns' last few items, or all if they are not aligned.
+  const Index inside = begin == 0 ? smaller(loadable, end / Items) - (Loads - 1) * mine.stride : 0;
+#pragma unroll 1
+  while (next < inside) add_round(true);
+#pragma unroll 1
+  while (next < loadable) add_round(false);
+#pragma unroll 1
+  while (next < mine.end) add_next(false, [&](int u) { return in.load(next * Items + u); });
+  return total;
+}
 
 }  // namespace poolalgo::detail

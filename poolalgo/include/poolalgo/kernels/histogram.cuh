@@ -1,4 +1,5 @@
-// bincount and histogram: a binner maps each value to a bin, or to -1, and one kernel adds up the bins.
+// bincount and histogram: a binner maps each value to a bin, or to any other int to leave it out, and one kernel adds
+// up the bins.
 #pragma once
 
 #include <poolalgo/kernels/last_block.cuh>
@@ -57,16 +58,16 @@ struct equal_bins {
 
     template <class T>
     POOLALGO_DEVICE int operator()(T value) const {
+      // Rounding moves neither `place` nor an edge by as much as `margin` of a bin, so few values need the edges.
+      const Real x = Real(value), place = (x - first) * scale;
+      int bin = is_same<Real, f32> ? __float2int_rd(place) : __double2int_rd(place);
+      if (fabs(place - Real(bin) - Real(0.5)) < Real(0.5) - margin) return bin;
+
       using Bound = conditional<is_float<T>, Real, T>;
       if (!(Bound(value) >= bit_cast<Bound>(low) && Bound(value) <= bit_cast<Bound>(high))) return -1;
-      const Real x = Real(value), place = (x - first) * scale;
-      int bin = smaller(int(place), bins - 1);
-      // Rounding moves neither `place` nor an edge by as much as `margin` of a bin, so few values need the edges.
-      const Real fraction = place - Real(bin);
-      if (fraction < margin || fraction > 1 - margin) {
-        while (bin > 0 && x < edge(bin)) --bin;
-        while (bin < bins - 1 && x >= edge(bin + 1)) ++bin;
-      }
+      bin = larger(0, smaller(bin, bins - 1));
+      while (bin > 0 && x < edge(bin)) --bin;
+      while (bin < bins - 1 && x >= edge(bin + 1)) ++bin;
       return bin;
     }
   };

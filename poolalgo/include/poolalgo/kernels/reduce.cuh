@@ -19,6 +19,7 @@ struct total_folder {
   }
   POOLALGO_DEVICE value operator()(const value& a, const value& b) const { return op(a, b); }
   POOLALGO_DEVICE value follow(const value& a, const value& b) const { return op(a, b); }
+  POOLALGO_DEVICE value moved(const value& total, i64) const { return total; }
   template <class Out>
   POOLALGO_DEVICE void finish(const Out& out, i64 index, const partial<value>& total, i64) const {
     op.store(out, index, total.present ? op(op.initial(), total.value) : op.initial());
@@ -40,6 +41,7 @@ struct position_folder {
   POOLALGO_DEVICE value item(const row<T>& items, i64 position) const {
     return {position, Key(bit_cast<T>(bits_of<T>(bit_cast<bits_of<T>>(items.first) ^ flip)))};
   }
+  POOLALGO_DEVICE value moved(const value& best, i64 distance) const { return {best.position + distance, best.key}; }
   POOLALGO_DEVICE value follow(const value& a, const value& b) const { return beats(b.key, a.key) ? b : a; }
   POOLALGO_DEVICE value operator()(const value& a, const value& b) const {
     return a.position < b.position ? follow(a, b) : follow(b, a);
@@ -58,13 +60,13 @@ POOLALGO_DEVICE void reduce(length rows, const Folder& folder, columns<T...> in,
   const i64 n = rows.get();
   const i64 blocks = larger(1ll, smaller<i64>(divide_up<i64>(n, Threads * Items * Loads), gridDim.x));
   if (blockIdx.x >= blocks) return;
-  const pack_reader<Items, Loads, T...> reader{in, n};
-  auto total = fold_block<Threads>(folder, reader.fold(folder, {0, n}, grid_thread(), blocks * Threads));
+  auto total = fold_items<Items, Loads, i64>(folder, in, n, {0, n}, grid_thread(), blocks * Threads);
+  total = fold_block<Threads>(folder, total);
   if (blocks > 1) {
     auto* of_block = reinterpret_cast<decltype(total)*>(storage);
     if (threadIdx.x == 0) of_block[blockIdx.x] = total;
     if (!arrives_last(arrived, blocks)) return;
-    total = fold_block<Threads>(folder, fold_stored(folder, of_block, {0, blocks}, threadIdx.x, Threads));
+    total = fold_block<Threads>(folder, fold_stored(folder, of_block, blocks, threadIdx.x, Threads));
   }
   if (threadIdx.x == 0) folder.finish(out, 0, total, 0);
 }
@@ -91,8 +93,9 @@ struct tiled_line {
   }
   POOLALGO_DEVICE i64 tile_of(i64 segment, i64 item) const { return (item + segment * segment_cost) / size; }
   POOLALGO_DEVICE span piece(i64 segment, span items, i64 tile) const {
-    const i64 start = tile * size - segment * segment_cost, begin = larger(items.begin, start);
-    return {begin, larger(begin, smaller(items.end, start + size))};
+    const auto inside = [&](i64 item) { return larger(items.begin, smaller(item, items.end)); };
+    const i64 start = tile * size - segment * segment_cost;
+    return {inside(start), inside(start + size)};
   }
   // The first segment that starts in `tile` or later, found by the whole warp. With bad offsets it still goes from 0
   // at the first tile to `count` past the last, so some tile meets every segment and the fault is noted.
@@ -121,7 +124,9 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
   if (tile >= line.tiles) return;
   const int lane = threadIdx.x % 32;
   const i64 first = line.first_segment(tile), end = line.first_segment(tile + 1);
-  const pack_reader<Items, Loads, T...> reader{in, line.list.items};
+  const auto fold = [&](span items, int rank, int team) {
+    return fold_lanes(folder, fold_items<Items, Loads, int>(folder, in, line.list.items, items, rank, team), team);
+  };
   if (lane == 0) cut.open[tile] = -1;
   __syncwarp();
 
@@ -138,23 +143,24 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
     if (is_long) items = line.piece(segment, items, tile);
     if (!is_long && segment < first) items = {0, 0};
 
+    const auto deliver = [&](const Partial& total) {
+      if (segment >= smaller(end, result.capacity)) return;
+      if (is_long) reinterpret_cast<Partial*>(segment < first ? cut.rests : cut.heads)[tile] = total;
+      if (segment < first) return;
+      if (is_long) {
+        cut.open[tile] = segment;
+      } else {
+        folder.finish(out, segment, total, items.begin);
+      }
+    };
     // What would keep its team busy for many rounds is left to the whole warp.
     const bool is_left = team < 32 && items.size() > Rounds * Items * Loads * team;
-    Partial total = fold_lanes(folder, reader.fold(folder, is_left ? span{0, 0} : items, rank, team), team);
+    const Partial total = fold(is_left ? span{0, 0} : items, rank, team);
+    if (rank == 0 && !is_left) deliver(total);
     for (u32 left = __ballot_sync(all_lanes, is_left && rank == 0); left != 0; left &= left - 1) {
       const int owner = __ffs(left) - 1;
-      const span theirs{__shfl_sync(all_lanes, items.begin, owner), __shfl_sync(all_lanes, items.end, owner)};
-      const Partial found = shuffle(fold_lanes(folder, reader.fold(folder, theirs, lane, 32), 32), 0);
-      if (lane == owner) total = found;
-    }
-
-    if (rank != 0 || segment >= smaller(end, result.capacity)) continue;
-    if (is_long) reinterpret_cast<Partial*>(segment < first ? cut.rests : cut.heads)[tile] = total;
-    if (segment < first) continue;
-    if (is_long) {
-      cut.open[tile] = segment;
-    } else {
-      folder.finish(out, segment, total, items.begin);
+      const Partial found = shuffle(fold(shuffle(items, owner), lane, 32), 0);
+      if (lane == owner) deliver(found);
     }
   }
 }
@@ -167,9 +173,10 @@ POOLALGO_DEVICE void reduce_pieces(const segments& split, const line_plan& cut, 
   const auto fold_open = [&](i64 tile, int rank, int team, const auto& fold_team) {
     const i64 segment = cut.open[tile];
     const span items = line.list.bounds(segment);
-    const span later{tile + 1, line.tile_of(segment, items.end - 1) + 1};
-    if (team < Threads && later.size() > Threads) return false;
-    const Partial rest = fold_team(fold_stored(folder, reinterpret_cast<const Partial*>(cut.rests), later, rank, team));
+    const int later = line.tile_of(segment, items.end - 1) - tile;
+    if (team < Threads && later > Threads) return false;
+    const Partial* rests = reinterpret_cast<const Partial*>(cut.rests) + tile + 1;
+    const Partial rest = fold_team(fold_stored(folder, rests, later, rank, team));
     if (rank == 0) {
       Partial total = reinterpret_cast<const Partial*>(cut.heads)[tile];
       total.add(folder, rest);
