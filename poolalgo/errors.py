@@ -25,7 +25,7 @@ class CompileError(CudaError):
     """CUDA C++ source did not compile."""
 
 
-class OutOfMemory(PoolalgoError, MemoryError):
+class OutOfMemory(MemoryError, PoolalgoError):  # In the other order its __new__ fails, and Dask cannot unpickle it.
     """The pool cannot serve a request."""
 
 
