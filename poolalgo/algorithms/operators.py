@@ -75,7 +75,7 @@ def take_operator(
             wanted = Call(call.name, call.stream).table("out", out)
         if len(wanted) != len(dtypes) or not all(map(is_number, wanted)):
             wanted = dtypes  # The planner refuses the call, and says why.
-        types = tuple(map(_computed_in, wanted))
+        types = tuple(map(computed_in, wanted))
         is_tuple = isinstance(values.dtype if isinstance(values, Vector) else values, tuple)
         call.function("op", op, (types, types) if is_tuple else types * 2)
         choice = Choice(None, dtype)
@@ -100,10 +100,10 @@ class Operator:
         self.name, asked = next(item for item in taken if isinstance(item, Choice))
         is_bitwise = self.name in ("and", "or", "xor")
         values.require(ndim=(0, 1, 2), kinds="biu" if is_bitwise else "biuf")
-        self.dtypes = plan.dtypes([_usual_result(self.name, dtype) for dtype in values.dtypes], asked, part)
+        self.dtypes = plan.dtypes([usual_result(self.name, dtype) for dtype in values.dtypes], asked, part)
         if is_bitwise and any(map(is_float, self.dtypes)):
             raise ArgumentTypeError(f"op={self.name!r} cannot give floats: make out or dtype an integer type")
-        self.accumulators = tuple(map(_computed_in, self.dtypes))
+        self.accumulators = tuple(map(computed_in, self.dtypes))
         self._function: Function | None = None if self.name else taken[0]
         scalars = [item for item in taken if isinstance(item, Scalar)]
         self._init = [scalar.cast(dtype) for scalar, dtype in zip(scalars, self.dtypes, strict=False)]
@@ -178,13 +178,13 @@ class Operator:
         )
 
 
-def _usual_result(name: str | None, dtype: DType) -> DType:
+def usual_result(name: str | None, dtype: DType) -> DType:
     if name in ("sum", "prod") and not is_float(dtype):
         return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
     return dtype
 
 
-def _computed_in(dtype: DType) -> DType:
+def computed_in(dtype: DType) -> DType:
     return np.dtype(np.float32) if is_float(dtype) and dtype.itemsize == 2 else dtype
 
 
