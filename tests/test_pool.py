@@ -165,6 +165,13 @@ def test_arrays_outlive_their_pool(kind):
     assert_same(pa.to_host((pa.copy(x), other)), (np.arange(5000), np.zeros(5000, "i8")))
 
 
+def test_a_closed_pool_keeps_its_last_figures():
+    with pa.configure("1MiB", staging="1MiB") as pool:
+        x = pa.zeros(KiB, "u1")
+        last = pool.stats()
+    assert pool.stats() == last and last.in_use == x.nbytes
+
+
 def test_first_use_opens_the_one_pool_of_the_device():
     x = pa.empty(256, "u1")
     assert pa.current_pool().stats().in_use == x.nbytes

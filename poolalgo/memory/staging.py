@@ -30,19 +30,14 @@ class Staging:
     def __init__(self, backend: Backend, size: int) -> None:
         self._backend = backend
         self.size = size
-        self.reserved = 0
+        self.reserved = self.extra_slabs = 0
         self._slabs: list[Any] = []
         self._free = FreeList()
         self._busy: collections.deque[Transfer] = collections.deque()
         self._lock = threading.RLock()
         self._add_slab(size)
 
-    @property
-    def extra_slabs(self) -> int:
-        return len(self._slabs) - 1
-
     def _add_slab(self, size: int) -> None:
-        self.reserved += size
         try:
             self._slabs.append(self._backend.pinned(size))
         except (MemoryError, CudaError) as error:
@@ -50,6 +45,7 @@ class Staging:
                 f"cannot pin {format_size(size)} of host memory for staging ({error}): configure a smaller staging, "
                 "or fetch less at a time"
             ) from None
+        self.reserved += size
         self._free.add_slab(self._slabs[-1].ctypes.data, size)
 
     def reap(self) -> None:
@@ -107,6 +103,7 @@ class Staging:
             while (transfer := self._take(piece.size)) is None:
                 with self._lock:
                     self._add_slab(size := max(self.size, aligned(into.size - start) + step))
+                    self.extra_slabs += 1
                 for observer in observers.active:
                     observer.grew(pool, size)
             transfer.landed = piece
