@@ -213,10 +213,14 @@ class Backend(abc.ABC):
     def lane_of(self, stream: Any) -> Lane:
         if stream is None:
             return self.current_lane()
-        if getattr(stream, "_backend", None) is self and hasattr(stream, "_lane"):
-            lane: Lane = stream._lane
-            return lane
-        return self.foreign_lane(stream)
+        owner = getattr(stream, "_backend", None)
+        if owner is not self and isinstance(owner, Backend):
+            raise ArgumentError(
+                f"the stream belongs to device {owner.device} and the call to device {self.device}: "
+                "make a Stream while that device is current"
+            )
+        lane: Lane = stream._lane if owner is self and hasattr(stream, "_lane") else self.foreign_lane(stream)
+        return lane
 
     def lane_for_work(self, stream: Any) -> Lane:
         """The lane on which a call with this `stream=` queues its work."""

@@ -106,8 +106,6 @@ class CudaBackend(Backend):
         return lane
 
     def foreign_lane(self, stream: Any) -> Lane:
-        if (device := getattr(getattr(stream, "_backend", self), "device", self.device)) != self.device:
-            raise ArgumentError(f"the stream belongs to device {device} and the pool to device {self.device}")
         if hasattr(stream, "__cuda_stream__"):
             return self.lane_by_handle(int(stream.__cuda_stream__()[1]), stream)
         if hasattr(stream, "cuda_stream"):
