@@ -1,0 +1,138 @@
+"""Run mixed, checked work on many threads and streams in a fixed pool, and see that memory stays flat."""
+
+import argparse
+import gc
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import poolalgo as pa
+
+THREADS = 8
+PHASES = 4  # Memory is read after each. Caches fill during the first half, and must not grow in the second.
+POOL_BYTES = 128 << 20
+MOST_HOST_GROWTH = 32 << 20
+MOST_EAGER_ITEMS, MOST_GRAPH_ITEMS, MOST_TIMES = 100_000, 2000, 1000
+CALLS_PER_STEP = 8
+BINS = 256
+SHIFT = 0x9E3779 * BINS  # Reorders the keys and keeps their low byte, so any number of steps is quick to predict.
+
+
+class Work:
+    """Keys that are shifted and sorted in place, and a running total. A wrong step spoils all that follow."""
+
+    def __init__(self, rng: np.random.Generator, n: int) -> None:
+        self.start = rng.choice(2**32, n, replace=False).astype("u4")
+        self.keys, self.ids, self.total = pa.asarray(self.start), pa.arange(n, dtype="u4"), pa.zeros(1, "i8")
+
+    def step(self) -> None:
+        pa.transform(lambda key: key + SHIFT, self.keys, out=self.keys)
+        pa.sort_by_key(self.keys, self.ids, out=(self.keys, self.ids))
+        odd = pa.select(self.keys, lambda key: key % 2 == 1)
+        counts = pa.bincount(pa.transform(lambda key: key % BINS, odd), BINS)
+        amount = pa.reduce(pa.scan(counts))
+        pa.transform(lambda total: total + amount, self.total, out=self.total)
+
+    def fetch(self, steps: int) -> tuple[pa.Future, tuple[Any, ...]]:
+        """The state, and what NumPy says that it should be."""
+        future = pa.fetch((self.keys, self.ids, self.total))
+        keys = self.start + np.uint32(steps * SHIFT % 2**32)
+        order = np.argsort(keys)
+        amount = np.bincount(keys[keys % 2 == 1] % BINS, minlength=BINS).cumsum().sum()
+        return future, (keys[order], order, [steps * amount])
+
+
+def one_round(rng: np.random.Generator, own: pa.Stream, other: pa.Stream, sizes: tuple[int, int], times: int) -> None:
+    """One step on another thread's stream, with its arrays dropped while it is queued, and a new graph on our own."""
+    with own.unordered():
+        eager, looped = (Work(rng, n) for n in sizes)
+        other.wait(own)
+        with other.unordered():
+            eager.step()
+            checks = [eager.fetch(1)]
+        del eager
+        graph = pa.capture(looped.step)
+        graph.replay(times)
+        checks.append(looped.fetch(times))
+    for (future, expected), n in zip(checks, sizes, strict=True):
+        if not all(map(np.array_equal, future.result(), expected)):
+            raise AssertionError(f"a wrong result for {n} items")
+
+
+class Reading(NamedTuple):
+    in_use: int
+    reserved: int | None
+    driver_allocations: int | None  # Pinned memory counts here too.
+    host: int
+    device: int  # In use by all processes, so it is shown and not judged.
+
+    @classmethod
+    def of(cls, pool: pa.Pool) -> "Reading":
+        gc.collect()
+        stats = pool.stats()
+        host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        free, total = (0, 0) if pool.device == "cpu" else pool.xp.cuda.runtime.memGetInfo()
+        return cls(stats.in_use, stats.reserved, stats.driver_allocations, host, total - free)
+
+
+def problems(middle: Reading, end: Reading) -> list[str]:
+    found = {
+        f"{end.in_use} bytes are still in use": end.in_use > 0,
+        "the pool took more from the driver": end[1:3] != middle[1:3],
+        f"host memory grew by {(end.host - middle.host) >> 20} MiB": end.host - middle.host > MOST_HOST_GROWTH,
+    }
+    return [problem for problem, is_so in found.items() if is_so]
+
+
+def soak(pool: pa.Pool, executions: int, seed: int) -> list[Reading]:
+    per_phase = -(-executions // (PHASES * THREADS * CALLS_PER_STEP))  # Steps of each thread.
+    times = min(max(per_phase // 4, 1), MOST_TIMES)
+    rounds = -(-per_phase // (times + 1))
+    streams = [pa.Stream(f"soak {index}") for index in range(THREADS)]
+
+    def phase(number: int, thread: int) -> None:
+        rng = np.random.default_rng([seed, number, thread])
+        for _ in range(rounds):
+            sizes = int(MOST_EAGER_ITEMS ** rng.random()), int(rng.integers(1, MOST_GRAPH_ITEMS))
+            one_round(rng, streams[thread], streams[rng.integers(THREADS)], sizes, times)
+
+    # Compile most kernels once, rather than on every thread.
+    one_round(np.random.default_rng(seed), streams[0], streams[1], (MOST_EAGER_ITEMS, MOST_GRAPH_ITEMS), 1)
+    print("executions  seconds  in use  reserved MiB  driver allocations  host MiB  device MiB (all processes)")
+    readings, start = [], time.perf_counter()
+    with ThreadPoolExecutor(THREADS) as threads:
+        for number in range(PHASES):
+            list(threads.map(phase, [number] * THREADS, range(THREADS)))
+            readings.append(now := Reading.of(pool))
+            done = (number + 1) * THREADS * rounds * (times + 1) * CALLS_PER_STEP
+            print(
+                f"{done:10,}  {time.perf_counter() - start:7.1f}  {now.in_use:6}  {(now.reserved or 0) >> 20:12}  "
+                f"{now.driver_allocations:18}  {now.host >> 20:8}  {now.device >> 20:10}",
+                flush=True,
+            )
+    return readings
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m profiling.soak", description=__doc__)
+    parser.add_argument("--executions", type=int, default=10**7, help="algorithm runs, replays included")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.executions < 1 or options.seed < 0:
+        parser.error("--executions must be above 0, and --seed not below it")
+    with pa.configure(POOL_BYTES) as pool:
+        pa.zeros(POOL_BYTES, "u1")  # On the host back end, pages count as host memory only once they are touched.
+        pool.trim()
+        readings = soak(pool, options.executions, options.seed)
+    found = problems(readings[PHASES // 2 - 1], readings[-1])
+    print(pool.stats(), "; ".join(found) or "every result was right, and memory stayed flat", sep="\n")
+    return bool(found)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
