@@ -230,6 +230,12 @@ def test_reserve_is_refused_while_a_graph_uses_the_vector(x):
     assert v.capacity == 10
 
 
+def test_reserve_is_refused_for_a_graphs_result():
+    graph = pa.capture(add, vector_of(np.arange(3), 5), 1)
+    with pytest.raises(pa.StateError, match="close the graph"):
+        graph.result.reserve(10)
+
+
 REFUSED = {
     "to_host": lambda x, graph: pa.to_host(x),
     "fetch": lambda x, graph: pa.fetch(x),
@@ -277,6 +283,7 @@ def test_the_functions_own_error_comes_through(pool, x, error):
         (lambda graph, x: pa.capture(x), "function"),
         (lambda graph, x: pa.prepare(print), "algorithm"),
         (lambda graph, x: pa.prepare(graph.replay), "algorithm"),
+        (lambda graph, x: pa.prepare(graph.close), "algorithm"),
     ],
 )
 def test_bad_arguments_run_nothing(x, counter, call, text):

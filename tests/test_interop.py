@@ -187,12 +187,16 @@ def pa_stream_of(stream):
 
 
 @needs("torch")
-def test_pytorch_follows_a_call_that_names_no_stream(torch, x):
+@pytest.mark.parametrize("fetches", [False, True])
+def test_pytorch_follows_a_call_that_names_no_stream(torch, x, fetches):
     out, ours = torch.zeros(DATA.size, device="cuda"), pa.Stream()
     torch.cuda.synchronize()
     with ours.unordered(), torch.cuda.stream(torch.cuda.Stream()):
-        with held(ours):
+        if fetches:
             double(x, out=out)
+            torch.cuda.synchronize()
+        with held(ours):
+            pa.fetch(out) if fetches else double(x, out=out)
             assert not torch.cuda.current_stream().query()
         assert_same(out.cpu().numpy(), 2 * DATA)
 

@@ -88,7 +88,7 @@ def test_a_tensor_filled_on_pytorchs_busy_stream_is_summed_on_another(pool):
     b = pa.Stream()
     with pa.Stream():
         tensor = torch.zeros(100_000, dtype=torch.int32, device="cuda")
-        pa.reduce(tensor, stream=b)
+        pa.reduce(tensor.fill_(1), stream=b)
         b.synchronize()
         with held():
             total = pa.reduce(tensor.fill_(2), stream=b)

@@ -157,6 +157,8 @@ def _queue(
     result = np.empty(array.shape, array.dtype)
     download(array, result)
     backend.keep([array], lane)
+    if stream is None and (producer := adopted[1]) is not None:  # Its library's next write must not overtake the copy.
+        backend.order(producer, lane)
     return lambda: result
 
 

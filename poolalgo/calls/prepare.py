@@ -6,7 +6,8 @@ from typing import Any
 from poolalgo.calls.call import preparing
 from poolalgo.errors import ArgumentTypeError
 
-_RUN_AT_ONCE = ("asarray", "capture", "clear", "configure", "fetch", "replay", "reserve", "to_host", "trim")
+_PLANNED_PACKAGES = ("poolalgo.algorithms.", "poolalgo.kernel.")
+_PLANNED_OTHERS = ("arange", "assign", "copy", "extend", "full")  # Anything else of ours would simply run.
 
 
 def prepare(algorithm: Callable[..., Any], *args: Any, **options: Any) -> int:
@@ -14,8 +15,8 @@ def prepare(algorithm: Callable[..., Any], *args: Any, **options: Any) -> int:
 
     Returns the call's scratch bytes.
     """
-    is_ours = str(getattr(algorithm, "__module__", "")).startswith("poolalgo.")
-    if not is_ours or getattr(algorithm, "__name__", "") in _RUN_AT_ONCE:
+    module, name = (str(getattr(algorithm, attribute, "")) for attribute in ("__module__", "__name__"))
+    if not (module.startswith(_PLANNED_PACKAGES) or (module.startswith("poolalgo.") and name in _PLANNED_OTHERS)):
         raise ArgumentTypeError(f"prepare takes a poolalgo algorithm or a Kernel, not {algorithm!r}; see also capture")
     scratch: list[int] = []
     preparing.scratch = scratch

@@ -86,7 +86,9 @@ class Graph:
                 self._core.backend.faults.raise_pending()
 
     def _holds(self, array: Array) -> bool:
-        return any(item is array for item in self._holdings.objects)
+        """Whether it is an operand, or was allocated during the capture."""
+        holdings, address = self._holdings, self._core.backend.base_address_of(array)
+        return any(item is array for item in holdings.objects) or any(b.address == address for b in holdings.blocks)
 
     def _abandon(self) -> None:
         """The pool is closing, and the device is idle."""

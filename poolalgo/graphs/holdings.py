@@ -15,6 +15,7 @@ class Holdings:
 
     def __init__(self, cache: Cache, objects: list[Any], blocks: list[Block], recording: Recording) -> None:
         self.objects = objects
+        self.blocks = blocks
         self.recording: Recording | None = recording
         self._cleanups = cache.cleanups
         self._watched = False
