@@ -40,9 +40,10 @@ class PretendedGpu(HostBackend):
     def __init__(self, device):
         super().__init__()
         self.device = device
-        self.device_of = lambda x: next(
-            device for device, core in devices.with_pool.items() if self.base_address_of(x) in core.cache.live
-        )
+        self.describe = lambda x: (x.dtype, x.shape, x.strides, self.device_of(x))
+
+    def device_of(self, x):
+        return next(device for device, core in devices.with_pool.items() if self.base_address_of(x) in core.cache.live)
 
     def activate(self):
         current.device = self.device
