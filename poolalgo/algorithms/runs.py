@@ -22,6 +22,7 @@ from poolalgo.runtime.dtypes import DType
 THREADS = 256
 RESIDENT = 4
 STAGED_BYTES = 128  # For each thread, in shared memory.
+AHEAD = 0  # A block prefetches the tile this much later; 0 for none.
 
 _PLACE = np.dtype(np.uint16)
 _NO_COLUMNS = Argument("columns<>")
@@ -159,7 +160,9 @@ def _launch(
     tiling = Tiling.fitting(THREADS if items else 32, RESIDENT, min(items, MOST_ITEMS), width)
     extent = Length(rows.capacity + 1, rows.counts)
     carried = [count_dtype(extent.capacity), *total]
-    launch_chain(plan, "runs.cuh", function, rows, *arguments, tiling=tiling, items=extent, carried=carried)
+    launch_chain(
+        plan, "runs.cuh", function, rows, *arguments, tiling=tiling, items=extent, carried=carried, tuning=[AHEAD]
+    )
 
 
 def _run_bounds(keys: Columns) -> NDArray[np.int64]:

@@ -47,8 +47,9 @@ def launch_chain(
     tiling: Tiling,
     items: Length,
     carried: Sequence[DType],
+    tuning: Sequence[int] = (),
 ) -> None:
-    """Launch `function<tiling, count type>(arguments..., state)`, whose tiles pass on a struct of `carried`."""
+    """Launch `function<tiling, count type, tuning...>(arguments..., state)`; tiles pass on a struct of `carried`."""
     tiles = plan.grid(items.capacity, tiling.tile_items)
     most_bytes = len(carried) * max(dtype.itemsize for dtype in carried)  # Whatever the struct's padding.
     words = 1 if most_bytes <= 4 else 2 * -(-most_bytes // 8)
@@ -60,6 +61,10 @@ def launch_chain(
         Argument("chain_state", (state.address, PAUSE)),
         grid=plan.grid(items.capacity, tiling.tile_items, tiling.resident if items.counts else None),
         threads=tiling.threads,
-        tuning=[f"tiling<{tiling.threads}, {tiling.width}, {tiling.packs}>", c_name(count_dtype(items.capacity))],
+        tuning=[
+            f"tiling<{tiling.threads}, {tiling.width}, {tiling.packs}>",
+            c_name(count_dtype(items.capacity)),
+            *tuning,
+        ],
         resident=tiling.resident,
     )

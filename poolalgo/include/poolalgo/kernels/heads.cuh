@@ -72,12 +72,16 @@ struct key_heads {
 
   template <class Tiling, class Count>
   POOLALGO_DEVICE u32 find(i64 start, int filled) const {
-    return among<Tiling>(load_rows<Tiling>(keys, start, filled), start, filled);
+    return among<Tiling>(load_rows<Tiling>(keys, start, filled), key_before(start, filled), start, filled);
+  }
+
+  POOLALGO_DEVICE key key_before(i64 start, int filled) const {
+    return start > 0 && filled > 0 ? keys.load(start - 1) : key{};
   }
 
   template <class Tiling, class Loaded>
-  POOLALGO_DEVICE u32 among(const Loaded& loaded, i64 start, int filled) const {
-    key last = start > 0 && filled > 0 ? image(keys.load(start - 1)) : key{};
+  POOLALGO_DEVICE u32 among(const Loaded& loaded, const key& before, i64 start, int filled) const {
+    key last = image(before);
     u32 heads = start == 0 && Tiling::lane() == 0;
 #pragma unroll
     for (int first = 0; first < Tiling::items; first += Tiling::width) {

@@ -4,6 +4,7 @@
 // The output may be the input: the one key that a tile reads from the tile before it can only be replaced by itself.
 #pragma once
 
+#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/scan.cuh>
 
 namespace poolalgo::detail {
@@ -13,30 +14,73 @@ __device__ staging<Rows, T...> staging_like(const row<T...>&);
 template <int Rows, class Row>
 using staging_of = decltype(staging_like<Rows>(Row{}));
 
+// Fills a `staging` from row `at` on. It steps pointers: an index would have each store work out its address anew.
+template <class... T>
+class staging_writer {
+ public:
+  template <int Rows>
+  POOLALGO_DEVICE staging_writer(staging<Rows, T...>& stage, int at) {
+    for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(next_) = get<C>(stage.held).items + at; });
+  }
+  POOLALGO_DEVICE void push(const row<T...>& items) {
+    for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { *get<C>(next_)++ = get<C>(items); });
+  }
+
+ private:
+  row<T*...> next_;
+};
+
+// Asks for the rows of the tile that comes Ahead after `tile`.
+template <class Tiling, int Ahead, class... Columns>
+POOLALGO_DEVICE void prefetch_tile(i64 tile, i64 n, Columns... from) {
+  const i64 first = (tile + Ahead) * Tiling::tile_items;
+  if (Ahead > 0 && first + Tiling::tile_items <= n)
+    (prefetch_rows<Tiling::threads>(from, first, Tiling::tile_items), ...);
+}
+
 // A warp's stretch of keys and its heads.
 template <class Tiling, class... Key>
 class run_stretch {
  public:
-  template <class Orders>
-  POOLALGO_DEVICE run_stretch(const key_heads<columns<Key...>, Orders>& source, i64 tile, i64 n)
-      : start(Tiling::warp_start(tile)), filled(Tiling::filled(start, n)), keys_(source.keys, start, filled) {
-    const int with_end = Tiling::filled(start, n + 1);
-    has_end_ = with_end > filled;
-    heads = source.template among<Tiling>(keys_, start, filled) | (Tiling::below(with_end) ^ Tiling::below(filled));
+  // Only starts the loads, so that the caller's own can go out before anything waits for these.
+  template <class Heads>
+  POOLALGO_DEVICE run_stretch(const Heads& source, i64 tile, i64 n)
+      : start(Tiling::warp_start(tile)),
+        filled(Tiling::filled(start, n)),
+        with_end_(Tiling::filled(start, n + 1)),
+        keys_(source.keys, start, filled),
+        before_(source.key_before(start, filled)) {}
+
+  template <class Heads>
+  POOLALGO_DEVICE void find_heads(const Heads& source) {
+    heads = source.template among<Tiling>(keys_, before_, start, filled) |
+            (Tiling::below(with_end_) ^ Tiling::below(filled));
   }
 
-  // Stages the heads' keys, and calls stage(rank, i) for each head among the thread's items.
-  template <class Stage>
-  POOLALGO_DEVICE void stage_heads(Stage stage) {
+  // Stages the key of each head among the thread's items, and row_at(i) at the same rank in `beside`.
+  template <class RowAt, class... T>
+  POOLALGO_DEVICE void stage_heads(staging<Tiling::warp_items, T...>& beside, RowAt row_at) {
+    // One scan ranks several rounds, each in a field of the word.
+    constexpr int bits = Tiling::round_items < 256 ? 8 : 16, fields = 32 / bits;
+    u32 before = 0, all = 0;
 #pragma unroll
     for (int round = 0; round < Tiling::packs; ++round) {
-      int rank = rank_flags(Tiling::of_round(heads, round), count);
+      if (round % fields == 0) {
+        u32 own = 0;
+#pragma unroll
+        for (int f = 0; f < fields; ++f) {
+          if (round + f < Tiling::packs) own += __popc(Tiling::of_round(heads, round + f)) << f * bits;
+        }
+        const u32 through = scan_lanes(own, add_counts{});
+        before = through - own, all = from_lane(through, 31);
+      }
+      const auto field = [&](u32 word) { return word >> round % fields * bits & ((1u << bits) - 1); };
+      staging_writer<Key...> keys(staged_keys(), count + field(before));
+      staging_writer<T...> rows(beside, count + field(before));
+      count += field(all);
 #pragma unroll
       for (int i = round * Tiling::width; i < (round + 1) * Tiling::width; ++i) {
-        if (heads >> i & 1) {
-          staged_keys().put(rank, keys_[i]);
-          stage(rank++, i);
-        }
+        if (heads >> i & 1) keys.push(keys_[i]), rows.push(row_at(i));
       }
     }
   }
@@ -44,7 +88,8 @@ class run_stretch {
   // Stores the keys after `earlier` others, and calls store(rank, run) for the run that each head closes.
   template <class Store>
   POOLALGO_DEVICE void store_runs(i64 earlier, columns<Key...> to, i64 capacity, Store store) const {
-    store_stretch(earlier, count - has_end_, capacity, [&](int i, i64 run) { to.store(run, staged_keys()[i]); });
+    store_stretch(earlier, count - (with_end_ - filled), capacity,
+                  [&](int i, i64 run) { to.store(run, staged_keys()[i]); });
     store_stretch(earlier - 1, count, capacity, [&](int i, i64 run) {
       if (run >= 0) store(i, run);
     });
@@ -52,7 +97,7 @@ class run_stretch {
 
   const i64 start;
   const int filled;
-  u32 heads;
+  u32 heads = 0;
   int count = 0;  // Of the warp's heads, once they are staged.
 
  private:
@@ -61,11 +106,12 @@ class run_stretch {
     return stages[Tiling::warp()];
   }
 
+  const int with_end_;
   thread_rows<Tiling, Key...> keys_;
-  bool has_end_;
+  row<Key...> before_;
 };
 
-template <class Tiling, class Count, class Heads, class Op, class Values, class... Key, class Totals>
+template <class Tiling, class Count, int Ahead, class Heads, class Op, class Values, class... Key, class Totals>
 POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op, Values values,
                                  columns<Key...> keys_out, Totals totals, const sink& end, chain_state state) {
   using value = typename Op::value;
@@ -77,13 +123,14 @@ POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op,
   const restarting<Op> across{op};
   tile_chain<Tiling, carried, restarting<Op>> chain(state, n + 1, carried{}, across);
   const auto reduce_tile = [&](i64 tile) {
-    value items[Tiling::items];
-    const i64 start = Tiling::warp_start(tile);
-    load_lifted<Tiling, Op>(items, values, start, Tiling::filled(start, n));
     run_stretch<Tiling, Key...> runs(source, tile, n);
+    value items[Tiling::items];
+    load_lifted<Tiling, Op>(items, values, runs.start, runs.filled);
+    prefetch_tile<Tiling, Ahead>(tile, n, source.keys, values);
+    runs.find_heads(source);
     const value total = scan_stretch<Tiling, true>(items, runs.heads, op);
     shift_stretch<Tiling>(items, total);
-    runs.stage_heads([&](int rank, int i) { stage.put(rank, items[i]); });
+    runs.stage_heads(stage, [&](int i) { return items[i]; });
 
     // The first head closes a run that began in an earlier stretch, and may have no item in this one.
     const bool starts_with_head = from_lane(runs.heads, 0) & 1;
@@ -98,12 +145,13 @@ POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op,
 }
 
 // A run's length is the distance between two heads. `lengths` has one column, or none if they are not wanted.
-template <class Tiling, class Count, class Heads, class... Key, class... Length>
+template <class Tiling, class Count, int Ahead, class Heads, class... Key, class... Length>
 POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key...> keys_out, columns<Length...> lengths,
                                  const sink& end, chain_state state) {
   using carried = since_head<Count, Count>;
-  __shared__ u16 stages[Tiling::warps][Tiling::warp_items];
-  u16* places = stages[Tiling::warp()];
+  __shared__ staging<Tiling::warp_items, u16> stages[Tiling::warps];
+  auto& stage = stages[Tiling::warp()];
+  const u16* places = stage.held.first.items;
 
   const i64 n = rows.get();
   const add_counts add;
@@ -111,7 +159,9 @@ POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key..
   tile_chain<Tiling, carried, restarting<add_counts>> chain(state, n + 1, carried{}, across);
   const auto encode_tile = [&](i64 tile) {
     run_stretch<Tiling, Key...> runs(source, tile, n);
-    runs.stage_heads([&](int rank, int i) { places[rank] = Tiling::place(i); });
+    prefetch_tile<Tiling, Ahead>(tile, n, source.keys);
+    runs.find_heads(source);
+    runs.stage_heads(stage, [](int i) { return row<u16>{u16(Tiling::place(i))}; });
     __syncwarp();
     const Count open = Tiling::warp_items - (runs.count > 0 ? places[runs.count - 1] : 0);
     const carried before = chain.prefix(tile, {static_cast<Count>(runs.count), open});
