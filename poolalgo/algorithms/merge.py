@@ -17,8 +17,10 @@ from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.runtime.dtypes import DType
 
 MERGE_THREADS = 256
-MERGE_ITEMS = {4: 15, 8: 9, 16: 5, 32: 3, 64: 1}  # By a key's bytes. Odd, so that threads use different banks.
+MERGE_ITEMS = {4: 23, 8: 9, 16: 5, 32: 3, 64: 1}  # By a key's bytes. Odd, so that threads use different banks.
 MERGE_RESIDENT = 4
+MERGE_AHEAD = 0  # A block prefetches the keys of the tile this much later; 0 for none.
+SPLIT_WAYS = 4
 MOST_TILES_IN_ONE_LAUNCH = 1024
 SEARCH_THREADS = 512
 SEARCH_ITEMS = 4
@@ -104,7 +106,8 @@ def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
     splits: Passable = Argument("i64*", (0,))
     if tiles > MOST_TILES_IN_ONE_LAUNCH:
         splits = plan.scratch("i8", tiles + 1)
-        plan.launch("merge.cuh", "merge_splits", sides, tile, room, splits, grid=plan.grid(tiles, 128, 16), threads=128)
+        grid = plan.grid(tiles, 64, 32)
+        plan.launch("merge.cuh", "merge_splits", sides, tile, room, splits, grid=grid, threads=64, tuning=[SPLIT_WAYS])
     for mover in _movers(values[0], values[1], results[1]) if values else [Argument("no_values")]:
         plan.launch(
             "merge.cuh",
@@ -112,7 +115,7 @@ def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
             *(sides, splits, results[0].bits, mover, sink),
             grid=plan.grid(room, tile, 16 if is_vector else None),
             threads=MERGE_THREADS,
-            tuning=[MERGE_THREADS, items],
+            tuning=[MERGE_THREADS, items, MERGE_AHEAD],
             resident=MERGE_RESIDENT,
         )
 

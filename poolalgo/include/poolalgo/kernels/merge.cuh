@@ -2,9 +2,39 @@
 #pragma once
 
 #include <poolalgo/kernels/move.cuh>
+#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/sorted_keys.cuh>
 
 namespace poolalgo::detail {
+
+// As `partition_point`, but each wait for memory cuts the range into Ways parts.
+template <int Ways, class Predicate>
+POOLALGO_DEVICE i64 wide_partition_point(i64 low, i64 high, Predicate is_before) {
+  while (high - low >= Ways) {
+    const i64 step = (high - low) / Ways;
+    int passed = 0;
+#pragma unroll
+    for (int k = 1; k < Ways; ++k) passed += is_before(low + k * step);
+    if (passed < Ways - 1) high = low + (passed + 1) * step;
+    low += passed * step + (passed > 0);
+  }
+  return partition_point(low, high, is_before);
+}
+
+// Calls body(u, u * Threads) for each of this thread's items among a tile's first `count`. A merge is limited by its
+// integer instructions, so a whole tile goes unchecked, and the body needs only constant offsets.
+template <int Threads, int Items, class Body>
+POOLALGO_DEVICE void for_own_items(int count, Body body) {
+  if (count == Threads * Items) {
+#pragma unroll
+    for (int u = 0; u < Items; ++u) body(u, u * Threads);
+  } else {
+#pragma unroll
+    for (int u = 0; u < Items; ++u) {
+      if (u * Threads < count - int(threadIdx.x)) body(u, u * Threads);
+    }
+  }
+}
 
 template <class Order, class Keys>
 struct merge_sides {
@@ -12,12 +42,12 @@ struct merge_sides {
   Keys a, b;
   length a_rows, b_rows;
 
-  // How many of the first `cut` merged items come from `a`.
-  template <bool ByWarp>
+  // How many of the first `cut` merged items come from `a`. A whole warp searches 32 ways, or else one thread.
+  template <int Ways>
   POOLALGO_DEVICE i64 split(i64 cut) const {
     const auto is_taken = [&](i64 i) { return !comes_before(order(b.load(cut - 1 - i)), order(a.load(i))); };
     const i64 low = larger(cut - b_rows.get(), 0ll), high = smaller(cut, a_rows.get());
-    return ByWarp ? warp_partition_point(low, high, is_taken) : partition_point(low, high, is_taken);
+    return Ways == 32 ? warp_partition_point(low, high, is_taken) : wide_partition_point<Ways>(low, high, is_taken);
   }
 };
 
@@ -43,16 +73,12 @@ struct narrow_values {
   template <int Threads, int Items>
   POOLALGO_DEVICE void move(const merge_tile& tile, const u16* sources) const {
     for_each_index<Columns::size>([&]<int C>(constant<C>) {
-      auto* const to = out.template column<C>() + tile.a_start + tile.b_start;
-      bits_of<decltype(*to)> held[Items];
-#pragma unroll
-      for (int u = 0, i = threadIdx.x; u < Items; ++u, i += Threads) {
-        if (i < tile.count) held[u] = *tile.find(a.template column<C>(), b.template column<C>(), sources[i]);
-      }
-#pragma unroll
-      for (int u = 0, i = threadIdx.x; u < Items; ++u, i += Threads) {
-        if (i < tile.count) to[i] = held[u];
-      }
+      auto* const to = out.template column<C>() + tile.a_start + tile.b_start + threadIdx.x;
+      bits_of<decltype(*to)> held[Items] = {};
+      for_own_items<Threads, Items>(tile.count, [&](int u, int offset) {
+        held[u] = *tile.find(a.template column<C>(), b.template column<C>(), sources[threadIdx.x + offset]);
+      });
+      for_own_items<Threads, Items>(tile.count, [&](int u, int offset) { to[offset] = held[u]; });
     });
   }
 };
@@ -73,21 +99,21 @@ struct wide_values {
   }
 };
 
-template <class Sides>
+template <int Ways, class Sides>
 POOLALGO_DEVICE void merge_splits(const Sides& sides, i64 tile_size, i64 capacity, i64* splits) {
   const i64 n = smaller(sides.a_rows.get() + sides.b_rows.get(), capacity);
   for (i64 tile = grid_thread(); tile <= divide_up(n, tile_size); tile += grid_threads()) {
-    splits[tile] = sides.template split<false>(smaller(tile * tile_size, n));
+    splits[tile] = sides.template split<Ways>(smaller(tile * tile_size, n));
   }
 }
 
 // `splits` is null in a small merge, whose blocks find their own.
-template <int Threads, int Items, class Sides, class Keys, class Values>
+template <int Threads, int Items, int Ahead, class Sides, class Keys, class Values>
 POOLALGO_DEVICE void merge(const Sides& sides, const i64* splits, Keys out, const Values& values, const sink& to) {
   using key = typename Keys::row_type;
   constexpr int tile_size = Threads * Items;
   constexpr bool has_values = !is_same<Values, no_values>;
-  __shared__ key keys[tile_size + 1];  // The merge reads one item ahead.
+  __shared__ key keys[tile_size + Items + 1];  // Threads past the end merge too, and all read one item ahead.
   __shared__ u16 sources[has_values ? tile_size : 1];
   __shared__ i64 own_splits[2];
   const i64 total = sides.a_rows.get() + sides.b_rows.get(), n = smaller(total, to.capacity);
@@ -97,7 +123,7 @@ POOLALGO_DEVICE void merge(const Sides& sides, const i64* splits, Keys out, cons
     const i64 start = number * tile_size;
     const int count = smaller<i64>(tile_size, n - start);
     if (splits == nullptr && threadIdx.x < 64) {
-      const i64 split = sides.template split<true>(threadIdx.x < 32 ? start : start + count);
+      const i64 split = sides.template split<32>(threadIdx.x < 32 ? start : start + count);
       if (threadIdx.x % 32 == 0) own_splits[threadIdx.x / 32] = split;
     }
     __syncthreads();
@@ -105,17 +131,22 @@ POOLALGO_DEVICE void merge(const Sides& sides, const i64* splits, Keys out, cons
     // Unsorted sides can give splits that are out of order.
     const merge_tile tile{a_start, start - a_start, int(larger(0ll, smaller<i64>(a_end - a_start, count))), count};
 
-    key held[Items];
-#pragma unroll
-    for (int u = 0, i = threadIdx.x; u < Items; ++u, i += Threads) {
-      for_each_index<Keys::size>([&]<int C>(constant<C>) {
-        if (i < count) get<C>(held[u]) = *tile.find(sides.a.template column<C>(), sides.b.template column<C>(), i);
-      });
+    key held[Items] = {};
+    for_each_index<Keys::size>([&]<int C>(constant<C>) {
+      const auto* const from_a = sides.a.template column<C>() + tile.a_start + threadIdx.x;
+      const auto* const from_b = sides.b.template column<C>() + (tile.b_start - tile.a_count) + threadIdx.x;
+      const int a_left = tile.a_count - int(threadIdx.x);
+      for_own_items<Threads, Items>(
+          count, [&](int u, int offset) { get<C>(held[u]) = (offset < a_left ? from_a : from_b)[offset]; });
+    });
+    if (const i64 later = number + Ahead; Ahead > 0 && splits != nullptr && (later + 1) * tile_size <= n) {
+      const i64 first = splits[later];
+      const int from_a = larger(0ll, smaller<i64>(splits[later + 1] - first, tile_size));
+      prefetch_rows<Threads>(sides.a, first, from_a);
+      prefetch_rows<Threads>(sides.b, later * tile_size - first, tile_size - from_a);
     }
 #pragma unroll
-    for (int u = 0, i = threadIdx.x; u < Items; ++u, i += Threads) {
-      if (i < count) keys[i] = held[u];
-    }
+    for (int u = 0; u < Items; ++u) keys[threadIdx.x + u * Threads] = held[u];
     __syncthreads();
 
     // Each thread finds its own cut in the tile, and merges Items from there.
@@ -127,12 +158,13 @@ POOLALGO_DEVICE void merge(const Sides& sides, const i64* splits, Keys out, cons
     key a_key = keys[a], b_key = keys[b];
 #pragma unroll
     for (int u = 0; u < Items; ++u) {
-      const bool takes_b = b < count && (a >= tile.a_count || comes_before(sides.order(b_key), sides.order(a_key)));
+      const bool takes_b = (b < count) & ((a >= tile.a_count) | comes_before(sides.order(b_key), sides.order(a_key)));
+      const int taken = takes_b ? b : a;
       held[u] = takes_b ? b_key : a_key;
-      if constexpr (has_values) sources[threadIdx.x * Items + u] = takes_b ? b : a;
-      a += !takes_b;
-      b += takes_b;
-      const key next = keys[takes_b ? b : smaller(a, tile_size)];
+      if constexpr (has_values) sources[threadIdx.x * Items + u] = taken;
+      const key next = keys[taken + 1];
+      a = takes_b ? a : taken + 1;
+      b = takes_b ? taken + 1 : b;
       a_key = takes_b ? a_key : next;
       b_key = takes_b ? next : b_key;
     }
@@ -142,10 +174,11 @@ POOLALGO_DEVICE void merge(const Sides& sides, const i64* splits, Keys out, cons
     __syncthreads();
 
     if constexpr (has_values) values.template move<Threads, Items>(tile, sources);
-#pragma unroll
-    for (int u = 0, i = threadIdx.x; u < Items; ++u, i += Threads) {
-      if (i < count) out.store(start + i, keys[i]);
-    }
+    for_each_index<Keys::size>([&]<int C>(constant<C>) {
+      auto* const column = out.template column<C>() + start + threadIdx.x;
+      for_own_items<Threads, Items>(count,
+                                    [&](int, int offset) { column[offset] = get<C>(keys[threadIdx.x + offset]); });
+    });
   }
 }
 
