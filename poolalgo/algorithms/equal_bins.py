@@ -72,7 +72,8 @@ class EqualBins:
             f"equal_bins<{c_name(real)}, {c_name(ends.dtype)}, {c_name(edge)}>",
             bins,
             *map(to_word, self._kept),
-            *map(float, (start, step, first, scale, min(margin, 1))),
+            *map(float, (start, step)),
+            *map(to_word, np.array([first, scale, min(margin, 1)], real)),
         )
 
     def on_host(self, values: NDArray[Any]) -> NDArray[Any]:

@@ -20,6 +20,7 @@ THREADS = 1024
 BLOCKS_PER_MULTIPROCESSOR = 1
 THREAD_ITEMS = 16  # What a thread loads at once, in at most MOST_LOADS packs.
 MOST_LOADS = 4
+LOADS_EARLY = True  # Whether a thread loads its next items before it counts these.
 BLOCK_ITEMS = 16384  # Each block clears and merges all its bins, so fewer items do not pay for another block.
 SHARED_BYTES = 96 * 1024  # Bins that fit in this are private to each block. Every card from sm_80 on has as much.
 CACHED_BINS = 4096  # Otherwise a block keeps this many.
@@ -138,7 +139,7 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
     out = Column(result.dtypes[0], (count,), result.columns[0].address)
     out = out if is_float(out.dtype) else out.bits
     block_sum, total = _sum_types(weights[0] if weights else None, out.dtype)
-    slots = count + count % 2  # What follows the sums stays aligned.
+    slots = count + 2 - count % 2  # One is spare, and what follows the sums stays aligned.
     shared = slots * block_sum.itemsize + table_bytes
     is_private = shared <= SHARED_BYTES
     if is_private:
@@ -149,8 +150,9 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
         moves.clear(plan, totals)
 
     width = math.prod(values.row_shape)
-    items = 16 // max(dtype.itemsize for dtype in inputs.dtypes)
+    items = 16 // max(2, *(dtype.itemsize for dtype in inputs.dtypes))  # The bins of 16 items would spill.
     loads = max(1, min(THREAD_ITEMS // items, MOST_LOADS // len(inputs.columns)))
+    is_early = LOADS_EARLY and items <= 4  # Narrow items take a register each, and leave none for more.
     # A block's counts are 32-bit.
     grid = max(
         plan.grid(rows.capacity * width, BLOCK_ITEMS, BLOCKS_PER_MULTIPROCESSOR),
@@ -162,7 +164,7 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
         *(rows, width, bins, inputs, BLOCK_ITEMS, slots, totals, arrived, out if is_private else totals, sink),
         grid=grid,
         threads=THREADS,
-        tuning=[items, loads, is_private, c_name(block_sum)],
+        tuning=[items, loads, is_early, is_private, c_name(block_sum)],
         resident=BLOCKS_PER_MULTIPROCESSOR,
         shared=shared,
     )

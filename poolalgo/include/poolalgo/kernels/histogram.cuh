@@ -10,6 +10,11 @@ namespace poolalgo::detail {
 struct binner_defaults {
   template <bool Private>
   POOLALGO_DEVICE void prepare(void*) {}
+  // Whether it found the bin by a way that has no branch.
+  template <class T>
+  POOLALGO_DEVICE bool guess(T, int&) const {
+    return false;
+  }
   POOLALGO_DEVICE void report(const fault_log&) const {}
 };
 
@@ -45,7 +50,8 @@ template <class Real, class Step, class Edge>
 struct equal_bins {
   i64 bins;
   u64 low, high;  // The bits of the least and greatest value kept: a Real, or the values' own integer type.
-  f64 start, step, first, scale, margin;
+  f64 start, step;
+  u64 first, scale, margin;  // The bits of Reals, so that the loop has none to convert.
 
   struct binner : binner_defaults {
     using Wide = conditional<sizeof(Step) == 8, f64, f32>;
@@ -56,13 +62,19 @@ struct equal_bins {
 
     POOLALGO_DEVICE Real edge(int i) const { return Real(Edge(Step(Wide(Step(Wide(Step(i)) * step)) + start))); }
 
+    // Rounding moves neither `place` nor an edge by as much as `margin` of a bin, so few values need the edges.
+    template <class T>
+    POOLALGO_DEVICE bool guess(T value, int& bin) const {
+      const Real place = (Real(value) - first) * scale;
+      bin = is_same<Real, f32> ? __float2int_rd(place) : __double2int_rd(place);
+      return fabs(place - Real(bin) - Real(0.5)) < Real(0.5) - margin;
+    }
     template <class T>
     POOLALGO_DEVICE int operator()(T value) const {
-      // Rounding moves neither `place` nor an edge by as much as `margin` of a bin, so few values need the edges.
-      const Real x = Real(value), place = (x - first) * scale;
-      int bin = is_same<Real, f32> ? __float2int_rd(place) : __double2int_rd(place);
-      if (fabs(place - Real(bin) - Real(0.5)) < Real(0.5) - margin) return bin;
+      int bin;
+      if (guess(value, bin)) return bin;
 
+      const Real x = Real(value);
       using Bound = conditional<is_float<T>, Real, T>;
       if (!(Bound(value) >= bit_cast<Bound>(low) && Bound(value) <= bit_cast<Bound>(high))) return -1;
       bin = larger(0, smaller(bin, bins - 1));
@@ -73,7 +85,8 @@ struct equal_bins {
   };
   POOLALGO_DEVICE binner get() const {
     using Wide = typename binner::Wide;
-    return {{}, int(bins), low, high, Wide(start), Wide(step), Real(first), Real(scale), Real(margin)};
+    const auto real = [](u64 bits) { return bit_cast<Real>(bits); };
+    return {{}, int(bins), low, high, Wide(start), Wide(step), real(first), real(scale), real(margin)};
   }
 };
 
@@ -83,7 +96,7 @@ struct edge_bins {
   length entries;
   const Edge* edges;
 
-  struct binner {
+  struct binner : binner_defaults {
     int bins;
     const Edge* edges;
     const Common* copy = nullptr;
@@ -121,7 +134,7 @@ struct edge_bins {
       }
     }
   };
-  POOLALGO_DEVICE binner get() const { return {int(larger(entries.get() - 1, 0ll)), edges}; }
+  POOLALGO_DEVICE binner get() const { return {{}, int(larger(entries.get() - 1, 0ll)), edges}; }
 };
 
 // Shared memory adds only 32-bit integers natively; for the rest, threads that want one bin retry until they win. So
@@ -141,21 +154,45 @@ POOLALGO_DEVICE void add_shared(Sum* sums, int slot, Sum amount) {
   atomicAdd(sums + slot, amount);
 }
 
-// Calls visit(value, weight) for this thread's items. With no column of weights, each weighs 1.
-template <int Items, int Loads, class Sum, class... T, class Visit>
-POOLALGO_DEVICE void visit_items(columns<T...> in, i64 n, i64 threads, const Visit& visit) {
+// The bins of a pack of values, with one branch for all of them as long as the guesses hold.
+template <class Binner, class T, int Items>
+POOLALGO_DEVICE void find_bins(Binner& binner, const pack<T, Items>& values, int (&bins)[Items]) {
+  bool guessed = true;
+#pragma unroll
+  for (int u = 0; u < Items; ++u) guessed &= binner.guess(values.items[u], bins[u]);
+  if (guessed) return;
+#pragma unroll
+  for (int u = 0; u < Items; ++u) bins[u] = binner(values.items[u]);
+}
+
+// Calls visit(bin, weight) for this thread's items. With no column of weights, each weighs 1. If Early, the
+// next packs are on their way while these are visited.
+template <int Items, int Loads, bool Early, class Sum, class... T, class Binner, class Visit>
+POOLALGO_DEVICE void visit_items(columns<T...> in, i64 n, i64 threads, Binner& binner, const Visit& visit) {
   const auto packed = bit_cast<columns<pack<T, Items>...>>(in);
   const i64 packs = in.aligned() ? n / Items : 0;
+  row<pack<T, Items>...> next[Loads] = {};
+  const auto load_from = [&](i64 p) {
+#pragma unroll
+    for (int l = 0; l < Loads; ++l) {
+      if (p + l * threads < packs) next[l] = packed.load(p + l * threads);
+    }
+  };
+  if constexpr (Early) load_from(grid_thread());
   for (i64 p = grid_thread(); p < packs; p += Loads * threads) {
+    if constexpr (!Early) load_from(p);
     row<pack<T, Items>...> loaded[Loads];
 #pragma unroll
-    for (int l = 0; l < Loads; ++l) loaded[l] = packed.load(smaller(p + l * threads, packs - 1));
+    for (int l = 0; l < Loads; ++l) loaded[l] = next[l];
+    if constexpr (Early) load_from(p + Loads * threads);
 #pragma unroll
     for (int l = 0; l < Loads; ++l) {
       if (p + l * threads >= packs) break;
+      int bins[Items];
+      find_bins(binner, get<0>(loaded[l]), bins);
 #pragma unroll
       for (int u = 0; u < Items; ++u) {
-        visit(get<0>(loaded[l]).items[u], sizeof...(T) == 1 ? Sum(1) : Sum(get<sizeof...(T) - 1>(loaded[l]).items[u]));
+        visit(bins[u], sizeof...(T) == 1 ? Sum(1) : Sum(get<sizeof...(T) - 1>(loaded[l]).items[u]));
       }
     }
   }
@@ -166,17 +203,17 @@ POOLALGO_DEVICE void visit_items(columns<T...> in, i64 n, i64 threads, const Vis
 #pragma unroll
     for (int l = 0; l < Loads; ++l) {
       if (i + l * threads >= n) break;
-      visit(get<0>(loaded[l]), sizeof...(T) == 1 ? Sum(1) : Sum(get<sizeof...(T) - 1>(loaded[l])));
+      visit(binner(get<0>(loaded[l])), sizeof...(T) == 1 ? Sum(1) : Sum(get<sizeof...(T) - 1>(loaded[l])));
     }
   }
 }
 
 // A block adds up in `slots` sums in shared memory, and then adds those to `totals`.
 //
-// If Private, there is a slot for every bin. `totals` starts as zeros, and the last block moves it to `out` and clears
-// it. Otherwise the slots, a power of two, are a cache: the first bin to ask for one keeps it, which the most frequent
-// bins are the likeliest to do, and the rest go straight to `totals`, which is the result.
-template <int Items, int Loads, bool Private, class Sum, class Bins, class... T, class Total, class Out>
+// If Private, there is a slot for every bin, and a spare one. `totals` starts as zeros, and the last block moves it to
+// `out` and clears it. Otherwise the slots, a power of two, are a cache: the first bin to ask for one keeps it, which
+// the most frequent bins are the likeliest to do, and the rest go straight to `totals`, which is the result.
+template <int Items, int Loads, bool Early, bool Private, class Sum, class Bins, class... T, class Total, class Out>
 POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, columns<T...> in, i64 block_items, i64 slots,
                                 Total* totals, u32* arrived, Out* out, const sink& result) {
   const i64 n = rows.get() * width;
@@ -210,13 +247,14 @@ POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, column
     }
   };
   if constexpr (Private && sizeof...(T) == 1) {
-    // The hardware merges a warp's increments of one shared word, so equal values cost nothing more.
-    visit_items<Items, Loads, Sum>(in, n, blocks * blockDim.x, [&](auto value, Sum) { add(binner(value), 1); });
+    // The hardware merges a warp's increments of one shared word, so equal values cost nothing more. Values
+    // that are left out go to the spare slot, which is cheaper than a branch.
+    visit_items<Items, Loads, Early, Sum>(in, n, blocks * blockDim.x, binner,
+                                          [&](int bin, Sum) { add_shared(sums, smaller<u32>(bin, kept), Sum(1)); });
   } else {
     int run_bin = -1;
     Sum run = 0;
-    visit_items<Items, Loads, Sum>(in, n, blocks * blockDim.x, [&](auto value, Sum weight) {
-      const int bin = binner(value);
+    visit_items<Items, Loads, Early, Sum>(in, n, blocks * blockDim.x, binner, [&](int bin, Sum weight) {
       if (bin != run_bin) add(run_bin, run), run = 0;
       run_bin = bin;
       run += weight;
