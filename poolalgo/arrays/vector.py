@@ -18,28 +18,32 @@ _INT64 = np.dtype(np.int64)
 class Rows:
     """Columns and their one count, shared by a Vector and the column Vectors that it unpacks into."""
 
-    def __init__(self, backend: Backend, columns: Sequence[Array], header: Array, raises: bool, count: Array = None):
+    def __init__(
+        self, backend: Backend, columns: Sequence[Array], header: Array, raises: bool, count: Array = None
+    ) -> None:
         self.backend = backend
+        self.columns = columns
         self.header = header  # The count, unless the user brought one, and then the number dropped.
         self.raises = raises
         self.users_count = count
-        self.set_columns(columns)
+        self.arrays = [*columns, header] if count is None else [*columns, header, count]
+        self.descriptions: list[tuple[Any, tuple[int, int, int]]] = []
 
-    def set_columns(self, columns: Sequence[Array]) -> None:
-        """Also describes them as a Call wants them, since that is asked far more often than they change."""
-        address_of, device, width = self.backend.address_of, self.backend.device, len(columns)
-        self.columns = columns
-        self.arrays = [*columns, self.header]
-        count = address_of(self.header)
-        dropped = count + 8
-        if self.users_count is not None:
-            self.arrays.append(self.users_count)
-            count = address_of(self.users_count)
-        self.addresses, self.leaves = [], []
-        for index, x in enumerate(columns):
+    def move_to(self, columns: Sequence[Array]) -> None:
+        self.columns, self.arrays, self.descriptions = columns, [*columns, self.header], []
+
+    def describe(self) -> list[tuple[Any, tuple[int, int, int]]]:
+        """Each column's leaf and addresses, as a Call wants them. Kept, since they seldom change."""
+        address_of, width = self.backend.address_of, len(self.columns)
+        header = address_of(self.header)
+        count = header if self.users_count is None else address_of(self.users_count)
+        described = []
+        for index, x in enumerate(self.columns):
             address = address_of(x)
-            self.addresses.append((address, count, dropped))
-            self.leaves.append((x.dtype, x.shape, x.strides, address & 15, device, (index, width, self.raises)))
+            leaf = self.backend.describe(x), address & 15, (index, width, self.raises)
+            described.append((leaf, (address, count, header + 8)))
+        self.descriptions = described
+        return described
 
     @functools.cached_property
     def count(self) -> Array:
@@ -152,7 +156,7 @@ class Vector:
         lane = core.backend.lane_for_work(stream)
         columns = [core.empty((n, *x.shape[1:]), x.dtype, lane) for x in rows.columns]
         copy_as("Vector.reserve", tuple(rows.columns), tuple(x[: self.capacity] for x in columns), stream)
-        rows.set_columns(columns)
+        rows.move_to(columns)
 
     def trim(self, *, stream: Any = None) -> Any:
         """Wait for the count, and return the valid part as a view, or a tuple of views."""
@@ -172,12 +176,12 @@ class Vector:
     def __iter__(self) -> Iterator["Vector"]:
         if not self._is_tuple:
             self._refuse()
-        return iter([_vector(self._rows, (index,), False) for index in self._indices])
+        return iter([vector_over(self._rows, (index,), False) for index in self._indices])
 
     def __getitem__(self, column: int) -> "Vector":
         if not self._is_tuple or not isinstance(column, int):
             self._refuse()
-        return _vector(self._rows, (self._indices[column],), False)
+        return vector_over(self._rows, (self._indices[column],), False)
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ArgumentTypeError(
@@ -192,11 +196,7 @@ class Vector:
         return f"<Vector of {f'({dtypes})' if self._is_tuple else dtypes}, capacity {self.capacity}>"
 
 
-def new_vector(backend: Backend, columns: Sequence[Array], header: Array, is_tuple: bool) -> Vector:
-    return _vector(Rows(backend, columns, header, True), range(len(columns)), is_tuple)
-
-
-def _vector(rows: Rows, indices: Sequence[int], is_tuple: bool) -> Vector:
+def vector_over(rows: Rows, indices: Sequence[int], is_tuple: bool) -> Vector:
     vector = Vector.__new__(Vector)
     vector._rows, vector._indices, vector._is_tuple = rows, indices, is_tuple
     return vector

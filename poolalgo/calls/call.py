@@ -15,6 +15,7 @@ from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
 from poolalgo.runtime import observers
 from poolalgo.runtime.backend import Lane
+from poolalgo.runtime.devices import current_pool
 from poolalgo.runtime.dtypes import DType
 from poolalgo.tracing import trace
 
@@ -48,9 +49,9 @@ class Call:
     def __init__(self, name: str, stream: Any) -> None:
         self.name = name
         self.stream = stream
-        self.core = core = current_core()
-        self.backend = core.backend
-        self.lane = core.backend.lane_for_work(stream)
+        self.core = core = current_pool() or current_core()
+        self.backend = backend = core.backend
+        self.lane = backend.lane_for_work(stream)
         self.signature: list[Any] = []
         self.addresses: list[int] = []
         self.numbers: list[Any] = []
@@ -59,10 +60,17 @@ class Call:
 
     def table(self, name: str, x: Any, *, strided: bool = False) -> tuple[DType, ...]:
         """An array, a Vector or a tuple of them. Returns its columns' dtypes."""
+        backend = self.backend
+        if type(x) is backend.array_type:  # The usual case of `_gather`, at half its cost.
+            address, layout = backend.address_of(x), backend.describe(x)
+            self.addresses.append(address)
+            self.arrays.append(x)
+            self.signature.append((STRIDED if strided else TABLE, name, False, (layout, address & 15, None)))
+            return (layout[0],)
         leaves: list[Any] = []
         is_tuple = self._gather(name, x, leaves, False)
         self.signature.append((STRIDED if strided else TABLE, name, is_tuple, *leaves))
-        return (leaves[0][0],) if len(leaves) == 1 else tuple([leaf[0] for leaf in leaves])
+        return tuple([leaf[0][0] for leaf in leaves])
 
     def optional_table(self, name: str, x: Any) -> None:
         """The planner gets None for None."""
@@ -104,9 +112,11 @@ class Call:
         if type(x) is not backend.array_type or (written and backend.device == "cpu"):
             if isinstance(x, Vector):
                 rows = x._rows
+                descriptions = rows.descriptions or rows.describe()
                 for index in x._indices:
-                    leaves.append(rows.leaves[index])
-                    self.addresses += rows.addresses[index]
+                    leaf, addresses = descriptions[index]
+                    leaves.append(leaf)
+                    self.addresses += addresses
                 self.arrays += rows.arrays
                 return x._is_tuple
             if isinstance(x, tuple):
@@ -120,7 +130,7 @@ class Call:
         address = backend.address_of(x)
         self.addresses.append(address)
         self.arrays.append(x)
-        leaves.append((x.dtype, x.shape, x.strides, address & 15, backend.device_of(x), None))
+        leaves.append((backend.describe(x), address & 15, None))
         return False
 
     def _adopt(self, name: str, x: Any, written: bool) -> Any:

@@ -1,24 +1,26 @@
 """A finished plan: what a repeated call runs."""
 
 import functools
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from poolalgo.arrays.vector import new_vector
+from poolalgo.arrays.vector import Rows, vector_over
 from poolalgo.calls.arguments import Ref
 from poolalgo.calls.host_run import run_on_host
 from poolalgo.calls.layouts import Overlaps
 from poolalgo.calls.operands import Scalar
 from poolalgo.calls.plan import HostVersion, Plan
+from poolalgo.calls.results import Fresh
 from poolalgo.memory.cache import SCRATCH
 from poolalgo.memory.pool import PoolCore
-from poolalgo.runtime.backend import Lane
-from poolalgo.runtime.dtypes import to_word
+from poolalgo.runtime.backend import Array, Backend, Lane, Shape
+from poolalgo.runtime.dtypes import DType, to_word
 
 _MOST_BINDINGS = 16
-_HEADER = (2,), np.dtype(np.int64)
 
 
 class Routine:
@@ -27,7 +29,9 @@ class Routine:
         outputs = [layout for part in plan.results.given for layout in part or ()]
         self._overlaps = Overlaps(outputs, list(plan.inputs.values()))
         self._padding = [0] * (plan.slots - plan.stop.slot - 1)
-        self._fresh = plan.results.fresh if any(plan.results.fresh) else None
+        self._arrays: list[tuple[int, int, Shape, DType]] = []
+        makers = [fresh and self._maker(core.backend, fresh) for fresh in plan.results.fresh]
+        self._makers = makers if any(makers) else None
         self._scratch = plan.allocations()
         self.scratch_bytes = sum(allocation.size for allocation in self._scratch)
         self._scalars = [
@@ -46,8 +50,11 @@ class Routine:
         """Allocate, then launch, so that a failure changes nothing. Returns the new parts of the result, if any."""
         values.append(lane.capture.stop if lane.capture else 0)
         values += self._padding
-        parts = self._fresh and [fresh and self._allocate(core, lane, fresh, values) for fresh in self._fresh]
-        cache = core.cache
+        cache, backend = core.cache, core.backend
+        arrays = []
+        for slot, size, shape, dtype in self._arrays:
+            values[slot] = address = size and cache.allocate(size, lane)
+            arrays.append(backend.own(address, size, shape, dtype, cache.free))
         launching = False
         try:
             for slot, size, zeros in self._scratch:
@@ -56,7 +63,7 @@ class Routine:
             work = self._bound.get(key) or self._bind(core, key)
             if not dry:
                 launching = True
-                core.backend.launch(work, lane)
+                backend.launch(work, lane)
                 launching = False
         finally:
             for slot, _, zeros in self._scratch:
@@ -64,19 +71,20 @@ class Routine:
                     if launching and zeros:
                         cache.spoil(values[slot])
                     cache.free(values[slot], SCRATCH)
-        return parts
+        return self._makers and [make and make(arrays) for make in self._makers]
 
-    @staticmethod
-    def _allocate(core: PoolCore, lane: Lane, fresh: Any, values: list[Any]) -> Any:
-        address_of, arrays = core.backend.address_of, []
+    def _maker(self, backend: Backend, fresh: Fresh) -> Callable[[list[Array]], Any]:
+        """Lists the part's arrays for `run` to allocate, and returns what puts them in the part's form."""
+        first, is_tuple = len(self._arrays), fresh.is_tuple
         for layout in fresh.layouts:
-            arrays.append(array := core.empty(layout.shape, layout.dtype, lane))
-            values[layout.address.slot] = address_of(array)
+            size = math.prod(layout.shape) * layout.dtype.itemsize
+            self._arrays.append((layout.address.slot, size, layout.shape, layout.dtype))
+        end = len(self._arrays)
         if fresh.header is None:
-            return tuple(arrays) if fresh.is_tuple else arrays[0]
-        header = core.empty(*_HEADER, lane)
-        values[fresh.header] = address_of(header)
-        return new_vector(core.backend, arrays, header, fresh.is_tuple)
+            return (lambda arrays: tuple(arrays[first:end])) if is_tuple else operator.itemgetter(first)
+        self._arrays.append((fresh.header, 16, (2,), np.dtype(np.int64)))
+        indices = range(end - first)
+        return lambda arrays: vector_over(Rows(backend, arrays[first:end], arrays[end], True), indices, is_tuple)
 
     def _bind(self, core: PoolCore, key: tuple[Any, ...]) -> Any:
         self._overlaps.check(key)

@@ -1,7 +1,7 @@
 """From a call's signature to a routine, on the first call with that signature.
 
 A signature has one entry for each argument: (kind, name, detail, *leaves). A leaf describes one array as
-(dtype, shape, strides, low bits of its address, device, Vector's (index, width, raises) or None); it is None itself
+(what `Backend.describe` gives, low bits of its address, a Vector's (index, width, raises) or None); it is None itself
 for a number. Arrays take the call's first slots, three for a Vector's column, and numbers the ones after them.
 """
 
@@ -24,7 +24,7 @@ NOTHING = (None, "", None)
 
 def layout_of(backend: Backend, name: str, leaf: Any, addresses: Iterator[Ref]) -> Layout:
     """The array that a leaf describes. It takes its slots from `addresses`."""
-    dtype, shape, strides, low_bits, device, vector = leaf
+    (dtype, shape, strides, device), low_bits, vector = leaf
     if 0 not in shape or vector:
         backend.check_device(name, device)
     address = next(addresses)

@@ -25,6 +25,8 @@ LEAST_CACHE_BOUND = 32 << 20
 POISON = 0xA5
 SCRATCH = None  # The value in `Cache.freed` of a block that no graph can refer to unless the graph allocated it.
 
+_get_tag = current_tag.get
+
 
 class Block:
     __slots__ = ("address", "bin", "dropped", "graphs", "lane", "size", "tag", "users")
@@ -75,15 +77,24 @@ class Cache:
 
     def allocate(self, request: int, lane: Lane, zeros: bool = False) -> int:
         """`zeros` asks for a block of zeros, which the caller must leave all zeros again."""
-        size = size_class(request)
+        bin = -size_class(request) if zeros else size_class(request)
         with self.lock:
-            if self.freed:
+            if freed := self.freed:
+                # A loop mostly asks for what it has just freed. That block can simply stay in use.
+                address, origin = freed.popitem()
+                block = self.live[address]
+                is_plain = block.users is None and not (block.graphs or self._captures or observers.active)
+                if block.bin == bin and block.lane is lane and is_plain:
+                    block.tag = _get_tag()
+                    self._allocations += 1
+                    return address
+                freed[address] = origin
                 self.collect()
             shelf = self._shelves.get(lane)
-            blocks = shelf and shelf.get(-size if zeros else size)
+            blocks = shelf and shelf.get(bin)
             misses = self._misses
-            block = blocks.pop() if blocks else self._miss(request, -size if zeros else size, lane)
-            block.tag = current_tag.get()
+            block = blocks.pop() if blocks else self._miss(request, bin, lane)
+            block.tag = _get_tag()
             self.live[block.address] = block
             self._allocations += 1
             self._in_use += block.size
@@ -237,9 +248,9 @@ class Cache:
 
     def claim(self, items: Sequence[Any], lane: Lane) -> Sequence[Any]:
         """Note that the work on `lane` so far uses the items that are arrays of this pool, and return the others."""
-        backend, others = self.backend, []
+        array_type, base_address_of, others = self.backend.array_type, self.backend.base_address_of, []
         for item in items:
-            block = self.live.get(backend.base_address_of(item)) if isinstance(item, backend.array_type) else None
+            block = self.live.get(base_address_of(item)) if isinstance(item, array_type) else None
             if block is None:
                 others.append(item)
             elif block.lane is not lane and (block.users is None or lane not in block.users):

@@ -51,11 +51,9 @@ def share_permanently(libraries: frozenset[str]) -> None:
 
 def cupy_allocator(cache: Cache) -> Callable[[int], Any]:
     """What `cupy.cuda.set_allocator` takes."""
-    from poolalgo.runtime.gpu.leases import lease
+    from poolalgo.runtime.gpu.leases import allocator
 
-    allocate, free, current_lane = cache.allocate, cache.free, cache.backend.current_lane
-    device = int(cache.backend.device)
-    return lambda size: lease(size and allocate(size, current_lane()), size, device, free)
+    return allocator(cache.backend, cache.allocate, cache.free)  # type: ignore[arg-type]
 
 
 def share_with_cupy(device: int | str, allocator: Callable[[int], Any] | None) -> None:

@@ -1,5 +1,6 @@
 """Sizes in bytes: reading them, printing them, and rounding them to the cache's classes."""
 
+import functools
 import numbers
 import re
 from fractions import Fraction
@@ -60,6 +61,7 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+@functools.lru_cache(1024)  # Quicker than the arithmetic, on the path of every allocation.
 def size_class(size: int) -> int:
     """Eight classes to each power of two, so rounding up wastes at most 12.5%."""
     step = 1 << size.bit_length() - 4 if size > 8 * ALIGNMENT else ALIGNMENT

@@ -106,7 +106,7 @@ class Backend(abc.ABC):
     shared_bytes: int  # The most shared memory that a block can have.
     total_memory: int
     runs_kernels: bool
-    device_of: Callable[[Array], int | str]
+    describe: Callable[[Array], tuple[DType, Shape, Shape, int | str]]  # Its dtype, shape, strides and device.
     address_of: Callable[[Array], int]
     base_address_of: Callable[[Array], int]  # Where the allocation that an array is a view of begins.
 

@@ -91,7 +91,7 @@ class HostBackend(Backend):
     def __init__(self) -> None:
         super().__init__()
         self.total_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self.device_of = lambda array: "cpu"
+        self.describe = lambda array: (array.dtype, array.shape, array.strides, self.device)
         self.address_of = lambda array: array.ctypes.data
         self.base_address_of = _base_address
         self._default = Lane("default")

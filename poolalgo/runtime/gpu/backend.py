@@ -6,12 +6,13 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import cupy
 import numpy as np
 from cuda import core
 from cuda.bindings import driver as cu
+from cupy.cuda import get_current_stream
 from cupy.cuda.memory import MemoryPointer, UnownedMemory
 from numpy.typing import NDArray
 
@@ -50,7 +51,7 @@ class CudaBackend(Backend):
         self.multiprocessors = self._core.properties.multiprocessor_count
         self.shared_bytes = self._core.properties.max_shared_memory_per_block_optin
         self.total_memory = check(cu.cuDeviceTotalMem(device))
-        self.device_of = operator.attrgetter("data.device_id")
+        self.describe = operator.attrgetter("dtype", "shape", "strides", "data.device_id")
         self.address_of = operator.attrgetter("data.ptr")
         self.base_address_of = operator.attrgetter("data.mem.ptr")
         self._kernels = kernels.KernelTable(self.architecture)
@@ -60,7 +61,7 @@ class CudaBackend(Backend):
         self._lanes_lock = threading.RLock()
         # PyTorch frees into RMM on the stream that allocated a tensor, and holds only that stream's handle.
         self._open_for_good: set[Lane] = set()
-        self._lane_attribute = f"_poolalgo_lane_{device}"  # CuPy's null stream is one object for all devices.
+        self.lane_attribute = f"_poolalgo_lane_{device}"  # CuPy's null stream is one object for all devices.
         self.activate()
         self._legacy = self._make_lane("default", LEGACY_STREAM, cupy.cuda.Stream.null)
         super().__init__()
@@ -86,7 +87,7 @@ class CudaBackend(Backend):
             # That handle means another stream on each thread. The legacy stream is ordered with all of them.
             lane.order_handle = LEGACY_STREAM
         else:
-            setattr(lane.native, self._lane_attribute, lane)
+            setattr(lane.native, self.lane_attribute, lane)
         return lane
 
     def new_lane(self, name: str | None, priority: int = 0) -> Lane:
@@ -97,12 +98,12 @@ class CudaBackend(Backend):
             return self.lane_by_handle(int(stream.handle), stream, name)
 
     def current_lane(self) -> Lane:
-        native = cupy.cuda.get_current_stream(self.device)
-        lane: Lane | None = native.__dict__.get(self._lane_attribute)
+        native = get_current_stream(self.device)
+        lane: Lane | None = native.__dict__.get(self.lane_attribute)
         if lane is None:
             lane = self.lane_by_handle(native.ptr, native)
             if native.ptr != PER_THREAD_STREAM:
-                setattr(native, self._lane_attribute, lane)
+                setattr(native, self.lane_attribute, lane)
         return lane
 
     def foreign_lane(self, stream: Any) -> Lane:
@@ -116,7 +117,7 @@ class CudaBackend(Backend):
 
     def torch_lane(self, torch: Any) -> Lane:
         stream = torch.cuda.current_stream(self.device)
-        native = cupy.cuda.get_current_stream(self.device)
+        native = get_current_stream(self.device)
         return self.current_lane() if stream.cuda_stream == native.ptr else self.foreign_lane(stream)
 
     def lane_by_handle(self, handle: int, owner: Any, name: str | None = None) -> Lane:
@@ -129,7 +130,8 @@ class CudaBackend(Backend):
         if (capture := this_thread.capture) is not None and handle == capture.lane.handle:
             return capture.lane
         stream = cu.CUstream(handle)
-        self._refuse_capturing(stream)
+        if any(answer := cu.cuStreamIsCapturing(stream)):
+            _refuse_capture(answer)
         identity = int(check(cu.cuStreamGetId(stream)))  # Unlike a handle, never used again.
         with self._lanes_lock:
             lane = self._lanes.get(identity)
@@ -147,7 +149,7 @@ class CudaBackend(Backend):
     def making_current(self, lane: Lane) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._active())
-            stack.callback(cupy.cuda.get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
+            stack.callback(get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
             stack.enter_context(lane.native)
             if (torch := _torch_in_use()) and lane.capture is None:
                 if torch.cuda.get_allocator_backend() == "pluggable":
@@ -193,16 +195,8 @@ class CudaBackend(Backend):
     def refuse_foreign_capture(self, lane: Lane) -> None:
         if not self._thread.has_context:
             self.activate()
-        if lane.capture is None:
-            self._refuse_capturing(lane.stream)
-
-    @staticmethod
-    def _refuse_capturing(stream: Any) -> None:
-        failed, capturing = cu.cuStreamIsCapturing(stream)
-        if failed and failed != cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
-            check((failed,))
-        if failed or capturing:
-            raise StateError("another library is capturing this stream, and would not hold our memory: use pa.capture")
+        if lane.capture is None and any(answer := cu.cuStreamIsCapturing(lane.stream)):
+            _refuse_capture(answer)
 
     def synchronize(self) -> None:
         with self._active():
@@ -252,6 +246,12 @@ class CudaBackend(Backend):
 
     def record(self, lane: Lane, body: Callable[[], None], state: int) -> Recording:
         return graphs.CudaRecording(self._kernels, lane, body, state)
+
+
+def _refuse_capture(answer: tuple[Any, Any]) -> NoReturn:
+    if answer[0] != cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+        check(answer)
+    raise StateError("another library is capturing this stream, and would not hold our memory: use pa.capture")
 
 
 def _torch_in_use() -> Any:
