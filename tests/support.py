@@ -6,6 +6,8 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -51,13 +53,16 @@ def held(stream=None):
     flags = cupyx.zeros_pinned(2, np.int32)
     native = cupy.cuda.Stream.from_external(stream or pa.current_stream())
     _hold_kernel()((1,), (1,), (np.uint64(flags.ctypes.data),), stream=native)
-    ended = native.record()
+    ended, thread, stack = native.record(), threading.get_ident(), []
+    witness = threading.Timer(4, lambda: stack.extend(traceback.format_stack(sys._current_frames()[thread], 6)))
+    witness.start()
     try:
         yield
     finally:
+        witness.cancel()
         flags[0] = 1
         ended.synchronize()
-    assert not flags[1], "something waited on the host for the busy stream"
+    assert not flags[1], "something waited on the host for the busy stream:\n" + "".join(stack)
 
 
 def run_python(code, *arguments, check=True, **environment):

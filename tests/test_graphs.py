@@ -72,7 +72,18 @@ def test_replays_return_before_a_busy_stream(x):
             assert [value.item() for value in future.result()] == [total, times]
 
 
+def test_dropping_a_graph_does_not_wait(x, pool):
+    graph = pa.capture(lambda: add(x, 1, out=x))
+    graph.replay(times=2)
+    assert number(x) == 2
+    in_use = pool.stats().in_use
+    with held(pa.Stream()):
+        del graph
+        assert pool.stats().in_use < in_use
+
+
 def test_a_warm_capture_does_not_wait(x, counter):
+    pa.current_pool()._core.backend.synchronize()  # Or this capture may be the one that destroys earlier graphs.
     with pa.Stream():
         with held():
             graph = pa.capture(lambda: add(x, 1, out=x))

@@ -17,7 +17,7 @@ from cupy.cuda.memory import MemoryPointer, UnownedMemory
 from numpy.typing import NDArray
 
 from poolalgo.errors import ArgumentError, ArgumentTypeError, CudaError, StateError
-from poolalgo.runtime.backend import Array, Backend, Lane, Launch, Mark, Recording, Shape, this_thread
+from poolalgo.runtime.backend import Array, Backend, Lane, Launch, Mark, Recording, Shape, open_captures, this_thread
 from poolalgo.runtime.compiler import Source
 from poolalgo.runtime.dtypes import DType
 from poolalgo.runtime.foreign import span
@@ -26,6 +26,7 @@ from poolalgo.runtime.gpu.driver import LEGACY_STREAM, PER_THREAD_STREAM, CudaMa
 from poolalgo.runtime.gpu.leases import lease
 
 _MOST_SPARE_EVENTS = 4096
+_DEAD_GRAPHS_AT_ONCE = 64
 _OLDEST_ARCHITECTURE = 80
 
 
@@ -57,6 +58,7 @@ class CudaBackend(Backend):
         self._kernels = kernels.KernelTable(self.architecture)
         self._spare_events: list[Any] = []
         self._dead_pinned: list[int] = []
+        self._dead_graphs: list[Any] = []
         self._lanes: weakref.WeakValueDictionary[int, Lane] = weakref.WeakValueDictionary()
         self._lanes_lock = threading.RLock()
         # PyTorch frees into RMM on the stream that allocated a tensor, and holds only that stream's handle.
@@ -201,6 +203,7 @@ class CudaBackend(Backend):
     def synchronize(self) -> None:
         with self._active():
             check(cu.cuCtxSynchronize())
+            graphs.destroy(self._dead_graphs)
             while self._dead_pinned:
                 check(cu.cuMemFreeHost(self._dead_pinned.pop()))
 
@@ -245,7 +248,9 @@ class CudaBackend(Backend):
     launch = staticmethod(kernels.launch)
 
     def record(self, lane: Lane, body: Callable[[], None], state: int) -> Recording:
-        return graphs.CudaRecording(self._kernels, lane, body, state)
+        if len(self._dead_graphs) >= _DEAD_GRAPHS_AT_ONCE and len(open_captures) == 1:
+            graphs.destroy(self._dead_graphs)
+        return graphs.CudaRecording(self._kernels, lane, body, state, self._dead_graphs)
 
 
 def _refuse_capture(answer: tuple[Any, Any]) -> NoReturn:

@@ -41,7 +41,10 @@ def _capture(lane: Lane, body: Callable[[], None]) -> Any:
 class CudaRecording:
     """Two executable graphs: the body alone for one round, and a WHILE node around it for any other replay."""
 
-    def __init__(self, table: kernels.KernelTable, lane: Lane, body: Callable[[], None], state: int) -> None:
+    def __init__(
+        self, table: kernels.KernelTable, lane: Lane, body: Callable[[], None], state: int, dead: list[Any]
+    ) -> None:
+        self._dead = dead
         self._set_loop, self._next_round = table.load(LOOP_SOURCES)
         self._state = state
         self._settings: tuple[int, Condition] | None = None
@@ -62,7 +65,7 @@ class CudaRecording:
                 self._once, self._loop = instantiate(captured), instantiate(loop)
             except CudaError as error:
                 raise StateError(f"{_UNRECORDABLE} ({error})") from error
-            self._executables = executables.pop_all()
+            executables.pop_all()
 
     def _build_loop(self, loop: Any, captured: Any) -> None:
         context = check(cu.cuCtxGetCurrent())
@@ -96,4 +99,11 @@ class CudaRecording:
         check(cu.cuGraphLaunch(self._once if times == 1 and not condition.address else self._loop, lane.stream))
 
     def close(self) -> None:
-        self._executables.close()
+        """Destroying a loop waits for the whole device, so it is left to a call that may wait."""
+        self._dead += self._once, self._loop
+
+
+def destroy(dead: list[Any]) -> None:
+    with contextlib.suppress(IndexError):  # Other threads take from the list too.
+        while True:
+            check(cu.cuGraphExecDestroy(dead.pop()))
