@@ -106,6 +106,21 @@ CASES = [
         rows=(0, 1),
         in_place=lambda *both: both,
     ),
+    Case(
+        "sort_by_key by two keys",
+        pa.sort_by_key,
+        lambda rng, n, dtype: (two_keys(rng, n, dtype), data.anything(rng, n, "u2")),
+        pairs_sorted,
+        thresholds=(ALONE,),
+        rows=(0, 1),
+        in_place=lambda *both: both,
+    ),
+    Case(
+        "argsort in segments by three keys",
+        with_segments(pa.argsort),
+        lambda rng, n, dtype: ((*two_keys(rng, n, dtype), data.few(rng, n, "i8")), data.offsets(rng, n)),
+        indices_sorted,
+    ),
     Case("argsort by two keys", pa.argsort, lambda *a: (two_keys(*a),), indices_sorted),
     Case(
         "sort with bits",
@@ -139,7 +154,7 @@ CASES = [
         lambda rng, n, dtype: (two_keys(rng, n, dtype), data.offsets(rng, n)),
         indices_sorted,
     ),
-    Case("sort_by_key of rows", pa.sort_by_key, rows_of(123), pairs_sorted, ("f8", "i4", "?"), rows=()),
+    Case("sort_by_key of rows", pa.sort_by_key, rows_of(123), pairs_sorted, ("f8", "i4", "?"), rows=(0, 1)),
     Case("argsort of rows", pa.argsort, lambda *a: rows_of(700)(*a)[:1], indices_sorted, ("f4",), rows=()),
 ]
 TestShared = shared_checks(CASES)
@@ -156,6 +171,12 @@ def test_both_sides_of_what_one_launch_holds(pool, dtype, descending):
         assert_same(pa.to_host(pa.sort_by_key(*plain, descending=descending)), expected)
         vectors = tuple(vector_of((keys[:n], values[:n]), most + 5000))
         assert_same(pa.to_host(pa.sort_by_key(*vectors, descending=descending, out=vectors)), expected)
+
+
+def test_two_keys_past_what_one_launch_holds(pool):
+    keys = two_keys(np.random.default_rng(2), most_resident() + 9, "i2")
+    assert_same(pa.to_host(pa.sort(on_device(keys))), keys_sorted(keys))
+    assert_same(pa.to_host(pa.argsort(on_device(keys))), indices_sorted(keys))
 
 
 @pytest.mark.parametrize("mask", [0, 0xFF, 0xFF00FF00, 0x00FFFFFF, 0x80000001])
@@ -189,7 +210,9 @@ def test_wide_keys_that_tie_on_their_top_digits(pool, dtype):
 @pytest.mark.parametrize("dtype", ["f4", "i8"])
 def test_segments_of_every_length_class_together(pool, dtype):
     rng = np.random.default_rng(4)
-    offsets = 3 + np.cumsum([0, *rng.permutation(LENGTH_CLASSES * 2 + [3] * 3000 + [7679, 7680, 7681, 30_000])])
+    offsets = 3 + np.cumsum(
+        [0, *rng.permutation(LENGTH_CLASSES * 2 + [3] * 3000 + [8064, 8065, 11_520, 11_521, 30_000])]
+    )
     keys, values = pairs(rng, offsets[-1] + 5, dtype)
     keys[offsets[-400] :] = keys[0]  # Long segments then need different numbers of passes.
     both, segments = on_device((keys, values)), pa.asarray(offsets)

@@ -25,15 +25,15 @@ TILE_THREADS = 512
 BLOCK_ITEMS = 12
 RESIDENT_ITEMS = 16
 RESIDENT_LEAST_ITEMS = 2
-RESIDENT_ALONE = 8192
+RESIDENT_ALONE = 5120
 TILE_STATIC_SHARED = 19 << 10
 
 # Device-wide passes.
 SWEEP_THREADS = 384
-SWEEP_MOST_ITEMS = 20
-SWEEP_TILE_BYTES = 72 << 10
-SWEEP_RESIDENT = 3
-LOOKBACK_BATCH = 4
+SWEEP_MOST_ITEMS = 30
+SWEEP_TILE_BYTES = 96 << 10
+SWEEP_RESIDENT = 2
+LOOKBACK_BATCH = 1
 PREFETCH_VALUES = True
 COUNT_THREADS = 512
 COUNT_BYTES = 64  # Of keys, that each thread loads at a time.
@@ -80,7 +80,7 @@ def launch(plan: Plan, sort: Sort, key_out: Column | None, riders: Sequence[Move
     capacity, most = sort.items.capacity, stages.most_resident
     if capacity <= most:
         return stages.resident()
-    if riders and riders[0].source is None and riders[0].target.row_bytes != 4:
+    if len(riders) == 1 and riders[0].source is None and riders[0].target.row_bytes != 4:
         # Passes cost by the byte, so positions go through them narrow.
         narrow = plan.scratch(np.uint32, capacity)
         launch(plan, sort, key_out, [Move(None, narrow)], relative)
@@ -100,7 +100,9 @@ class _Stages:
         self.most_tile = TILE_THREADS * min(RESIDENT_ITEMS, room)
         self.most_resident = self.most_tile * min(plan.multiprocessors, 512)  # Origins have 23 bits.
         self.row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in riders)
-        self.sweep_items = min(SWEEP_MOST_ITEMS, SWEEP_TILE_BYTES // (SWEEP_THREADS * self.row_bytes))
+        self.sweep_items = min(
+            SWEEP_MOST_ITEMS, min(SWEEP_TILE_BYTES, plan.shared_bytes - 2048) // (SWEEP_THREADS * self.row_bytes)
+        )
         self.sweep_tile = SWEEP_THREADS * self.sweep_items
 
     # Arguments
@@ -279,11 +281,13 @@ class _Stages:
         sides = [source for source, _ in columns], [target for _, target in columns], spare
         tables = [Argument(kind, tuple(column.address if column else 0 for column in side)) for side in sides]
         ranking_bytes = (SWEEP_THREADS // 32 + 2) * RADIX * 4
+        order = key_order(sort.key.dtype, sort.descending)
         for step in range(digits + (digits % 2 if in_place else 0)):
             plan.launch(
                 "sort/sweep.cuh",
                 "sweep",
-                *(lists, lookback, step, key_order(sort.key.dtype, sort.descending), self.relative, *tables),
+                *(lists, lookback, step, order, self.relative),
+                *tables,
                 grid=plan.grid(tiles, 1, SWEEP_RESIDENT),
                 threads=SWEEP_THREADS,
                 tuning=[SWEEP_THREADS, self.sweep_items, LOOKBACK_BATCH, PREFETCH_VALUES],

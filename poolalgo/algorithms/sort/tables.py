@@ -34,22 +34,20 @@ def plan_sort(
 
     With `values_out` and no `values`, that one integer column gets each row's position in its segment.
     """
-    items = rows if segments is None or segments.width is None else _items_of(rows, segments.width)
+    items = _items_of(plan, rows, segments)
     if items.capacity > MOST_ITEMS:
         raise ArgumentError(f"{keys.name} has {items.capacity} items, and a sort takes at most {MOST_ITEMS}")
+    if items.capacity == 0 and segments is None:
+        return
     sort = Sort(items, keys.columns[0], descending, bits, segments)
     moved = [Move(*pair) for pair in zip(values, values_out or (), strict=True)] if values else []
     moved = [move for move in moved if move.target.row_bytes]
     positions = values_out.columns[0] if values_out and not values else None
-    sizes = [move.target.row_bytes for move in moved]
-    rides = len(sizes) <= MOST_RIDING_COLUMNS and sum(sizes) <= MOST_RIDING_BYTES and set(sizes) <= set(WORD_SIZES)
-    if items.capacity == 0 and segments is None:
-        return
+    riders = moved if positions is None else [Move(None, positions)]
+    sizes = [move.target.row_bytes for move in riders] + sorted(key.row_bytes for key in keys)[1:]
     with plan.scope():
-        if len(keys.columns) == 1 and rides:
-            riders = moved if positions is None else [Move(None, positions)]
-            stages.launch(plan, sort, keys_out.columns[0] if keys_out else None, riders, relative=True)
-            return
+        if len(sizes) <= MOST_RIDING_COLUMNS and sum(sizes) <= MOST_RIDING_BYTES and set(sizes) <= set(WORD_SIZES):
+            return _sort_with_riders(plan, sort, keys, keys_out, riders)
         order = _find_order(plan, sort, keys)
         if keys_out:
             moved += [Move(*pair) for pair in zip(keys, keys_out, strict=True)]
@@ -62,14 +60,31 @@ def plan_sort(
             plan.launch("sort/segmented.cuh", "positions_in_segments", *arguments, grid=grid, threads=256)
 
 
-def _items_of(rows: Length, width: int) -> Length:
-    if rows.counts:
-        raise ArgumentError("a Vector of 2-D rows cannot be sorted row by row: pass its data, or its trim()")
-    return Length(rows.capacity * width)
+def _items_of(plan: Plan, rows: Length, segments: Segments | None) -> Length:
+    if segments is None or segments.width is None:
+        return rows
+    if not rows.counts:
+        return Length(segments.items)
+    items, sink = plan.scratch_length(segments.items)
+    plan.launch("sort/segmented.cuh", "count_items", segments, sink, grid=1, threads=1)
+    return items
+
+
+def _sort_with_riders(plan: Plan, sort: Sort, keys: Table, keys_out: Table | None, riders: list[Move]) -> None:
+    """Sort by each key in turn, the last first, with the others riding along: stability keeps the earlier work."""
+    needed = keys_out or [plan.scratch(key.dtype, sort.items.capacity) for key in keys.columns[:-1]]
+    sources, targets = list(keys), [*needed, None][: len(keys.columns)]
+    for turn in reversed(range(len(sources))):
+        others = [index for index in range(len(sources) if keys_out else turn) if index != turn]
+        key_moves = [Move(sources[index], target) for index in others if (target := targets[index])]
+        with plan.scope():
+            stages.launch(plan, dataclasses.replace(sort, key=sources[turn]), targets[turn], riders + key_moves, True)
+        sources = [target or source for source, target in zip(sources, targets, strict=True)]
+        riders = [Move(target, target) for _, target in riders]
 
 
 def _find_order(plan: Plan, sort: Sort, keys: Table) -> Column:
-    """Sort positions by each key in turn, the last first: stability keeps the earlier sorts' work."""
+    """The same turns, with only the positions riding."""
     order = plan.scratch(np.uint32, sort.items.capacity)
     for turn, key in enumerate(reversed(keys.columns)):
         with plan.scope():
