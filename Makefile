@@ -12,8 +12,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/poolalgo demo
 
+# With loadgroup, the tests that need gigabytes run one at a time.
 test: lint
-	$(BIN)/pytest --numprocesses=auto --quiet $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses=auto --dist loadgroup --quiet $(PYTEST_FLAGS)
 
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS=--require-gpu
@@ -30,5 +31,9 @@ format: .venv/installed
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $$(find poolalgo/include -name '*.cuh')
 
-benchmark: .venv/installed
-	$(BIN)/python -m profiling
+.venv/installed-benchmark: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[cu13,benchmark]"
+	touch $@
+
+benchmark: .venv/installed-benchmark
+	$(BIN)/python -m profiling $(BENCHMARK_FLAGS)
