@@ -35,5 +35,6 @@ format: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[cu13,benchmark]"
 	touch $@
 
+# The C++ peers are built by the machine's nvcc, or else by the one that was just installed.
 benchmark: .venv/installed-benchmark
-	$(BIN)/python -m profiling $(BENCHMARK_FLAGS)
+	PATH="$$PATH:$$(echo "$(CURDIR)"/.venv/lib/*/site-packages/nvidia/cu13/bin)" $(BIN)/python -m profiling $(BENCHMARK_FLAGS)
