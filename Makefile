@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARK := .venv/benchmark
 
 .PHONY: demo test test-gpu lint format benchmark
 
@@ -31,10 +32,13 @@ format: .venv/installed
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $$(find poolalgo/include -name '*.cuh')
 
-.venv/installed-benchmark: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[cu13,benchmark]"
+# PyTorch pins its own CUDA packages, so it gets an environment apart from that of the tests.
+$(BENCHMARK)/installed: pyproject.toml
+	$(PYTHON) -m venv $(BENCHMARK)
+	$(BENCHMARK)/bin/pip install --quiet --editable ".[cu13,benchmark]"
 	touch $@
 
 # The C++ peers are built by the machine's nvcc, or else by the one that was just installed.
-benchmark: .venv/installed-benchmark
-	PATH="$$PATH:$$(echo "$(CURDIR)"/.venv/lib/*/site-packages/nvidia/cu13/bin)" $(BIN)/python -m profiling $(BENCHMARK_FLAGS)
+benchmark: $(BENCHMARK)/installed
+	PATH="$$PATH:$$(echo "$(CURDIR)"/$(BENCHMARK)/lib/*/site-packages/nvidia/cu13/bin)" \
+		$(BENCHMARK)/bin/python -m profiling $(BENCHMARK_FLAGS)
