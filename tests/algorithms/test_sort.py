@@ -211,7 +211,7 @@ def test_wide_keys_that_tie_on_their_top_digits(pool, dtype):
 def test_segments_of_every_length_class_together(pool, dtype):
     rng = np.random.default_rng(4)
     offsets = 3 + np.cumsum(
-        [0, *rng.permutation(LENGTH_CLASSES * 2 + [3] * 3000 + [8064, 8065, 11_520, 11_521, 30_000])]
+        [0, *rng.permutation(LENGTH_CLASSES * 2 + [3] * 3000 + [7936, 7937, 12_032, 12_033, 30_000])]
     )
     keys, values = pairs(rng, offsets[-1] + 5, dtype)
     keys[offsets[-400] :] = keys[0]  # Long segments then need different numbers of passes.

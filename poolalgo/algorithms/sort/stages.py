@@ -29,14 +29,13 @@ RESIDENT_ALONE = 5120
 TILE_STATIC_SHARED = 19 << 10
 
 # Device-wide passes.
-SWEEP_THREADS = 384
-SWEEP_MOST_ITEMS = 30
-SWEEP_TILE_BYTES = 96 << 10
+SWEEP_THREADS = 256
+SWEEP_MOST_ITEMS = 47
+SWEEP_TILE_BYTES = 94 << 10  # Two larger tiles would leave a multiprocessor too little L1 cache.
 SWEEP_RESIDENT = 2
-LOOKBACK_BATCH = 1
-PREFETCH_VALUES = True
-COUNT_THREADS = 512
-COUNT_BYTES = 64  # Of keys, that each thread loads at a time.
+COUNT_THREADS = 1024
+COUNT_RESIDENT = 2
+COUNT_BYTES = 32  # Of keys, that each thread loads at a time.
 MENDED_DIGITS = 4  # The most low digits of a wide key that are sorted only among ties.
 
 _CONTROL_WORDS = 8
@@ -269,10 +268,10 @@ class _Stages:
             "sort/routes.cuh",
             "count_digits",
             *(self.keys(columns[0].source), lists, lookback.raw, lookback.row_bytes),
-            grid=plan.grid(tiles, 1, 3),
+            grid=plan.grid(tiles, 1, COUNT_RESIDENT),
             threads=COUNT_THREADS,
             tuning=[COUNT_THREADS, COUNT_BYTES // sort.image.itemsize],
-            resident=3,
+            resident=COUNT_RESIDENT,
         )
         in_place = any(move.is_in_place for move in columns) + all(move.is_in_place for move in columns)
         plan.launch("sort/routes.cuh", "route_jobs", lists, in_place, may_cut, grid=plan.grid(jobs, 1, 8), threads=256)
@@ -280,7 +279,7 @@ class _Stages:
         kind = f"columns<{', '.join(f'u{8 * column.row_bytes}' for column in spare)}>"
         sides = [source for source, _ in columns], [target for _, target in columns], spare
         tables = [Argument(kind, tuple(column.address if column else 0 for column in side)) for side in sides]
-        ranking_bytes = (SWEEP_THREADS // 32 + 2) * RADIX * 4
+        ranking_bytes = (SWEEP_THREADS // 16 + 2) * RADIX * 4
         order = key_order(sort.key.dtype, sort.descending)
         for step in range(digits + (digits % 2 if in_place else 0)):
             plan.launch(
@@ -290,7 +289,7 @@ class _Stages:
                 *tables,
                 grid=plan.grid(tiles, 1, SWEEP_RESIDENT),
                 threads=SWEEP_THREADS,
-                tuning=[SWEEP_THREADS, self.sweep_items, LOOKBACK_BATCH, PREFETCH_VALUES],
+                tuning=[SWEEP_THREADS, self.sweep_items],
                 resident=SWEEP_RESIDENT,
                 shared=max(self.sweep_tile * self.row_bytes, ranking_bytes),
             )

@@ -12,7 +12,8 @@ struct alignas(8) stretch {
 // A stretch that takes device-wide passes. A flat sort is one job.
 struct alignas(16) sort_job {
   u32 begin, length;
-  u32 first_tile;
+  u32 first_tile : 24;
+  u32 crowded : 8;  // A bit for each digit in which many keys agree.
   u32 digits : 24;  // Three bits for each pass: the digit that it sorts by.
   u32 passes : 4;
   u32 steps : 4;  // The passes, and a plain copy if they would end in the wrong buffer.

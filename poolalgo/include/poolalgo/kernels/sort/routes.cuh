@@ -5,6 +5,8 @@
 
 namespace poolalgo::detail {
 
+inline constexpr f32 crowded_agreement = 1.f / 16;  // The chance that two keys have the same digit.
+
 // One warp. A flat sort of no more than `least` rows is left to `sort_resident`.
 POOLALGO_DEVICE void start_flat_sort(length count, i64 least, i64 controls, const sort_lists& lists) {
   if (threadIdx.x < controls) lists.control[threadIdx.x] = {};
@@ -98,7 +100,10 @@ POOLALGO_DEVICE void route_jobs(const sort_lists& lists, i64 in_place, i64 may_c
     if (threadIdx.x != 0) continue;
 
     u32 varying_digits = 0;
-    for (int d = 0; d < 8; ++d) varying_digits |= varies[d] << d;
+    for (int d = 0; d < 8; ++d) {
+      varying_digits |= varies[d] << d;
+      job.crowded |= (agreement[d] > crowded_agreement) << d;
+    }
     const int cut = may_cut ? lists.control->cut = choose_cut(agreement, varying_digits, job.length) : 0;
     for (int d = cut; d < 8; ++d) {
       if (varies[d]) job.digits |= d << 3 * job.passes++;

@@ -1,9 +1,10 @@
 // One device-wide radix pass over every job, in the manner of CUB's onesweep and on its ranking. It differs in taking
-// its work from the device, in moving several columns, and in looking back at several tiles at once.
+// its work from the device, and in moving several columns through one large tile.
 #pragma once
 
 #include <cub/block/block_radix_rank.cuh>
 
+#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/sort/lists.cuh>
 
 namespace poolalgo::detail {
@@ -20,21 +21,14 @@ struct lookback_column {
   POOLALGO_DEVICE void publish(Word state, u32 count) const { *word = (state + turn) << value_bits | count; }
 
   // The sum over the `tiles` before this one.
-  template <int Batch>
   POOLALGO_DEVICE u32 sum_before(u32 tiles) const {
     u32 sum = 0;
     for (u32 back = 1; back <= tiles;) {
-      Word seen[Batch];
-#pragma unroll
-      for (int b = 0; b < Batch; ++b) seen[b] = *(word - smaller(back + b, tiles) * radix);
-#pragma unroll
-      for (int b = 0; b < Batch; ++b) {
-        const Word state = ((seen[b] >> value_bits) - turn) % 4;
-        if (state == empty) break;
-        sum += u32(seen[b] << 2 >> 2);
-        if (state == inclusive) return sum;
-        ++back;
-      }
+      const Word seen = *(word - back * radix), state = ((seen >> value_bits) - turn) % 4;
+      if (state == empty) continue;
+      sum += u32(seen << 2 >> 2);
+      if (state == inclusive) break;
+      ++back;
     }
     return sum;
   }
@@ -63,12 +57,11 @@ POOLALGO_DEVICE void load_column(T (&items)[Items], const T* column, u32 first, 
 }
 
 // Step `step` of each job. Column 0 holds the keys.
-template <int Threads, int Items, int Batch, bool Prefetch, class Word, class Order, class Key, class... Value>
+template <int Threads, int Items, class Word, class Order, class Key, class... Value>
 POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, i64 step, Order order, i64 positions_are_relative,
                            const columns<Key, Value...>& input, const columns<Key, Value...>& output,
                            const columns<Key, Value...>& spare) {
   using table = columns<Key, Value...>;
-  using ranking = cub::BlockRadixRankMatchEarlyCounts<Threads, 8, false, cub::BLOCK_SCAN_WARP_SCANS>;
   constexpr u32 tile_size = Threads * Items;
   extern __shared__ __align__(16) u8 dynamic_shared[];  // First the ranking's storage, then the tile.
   __shared__ u32 offsets[radix];
@@ -129,23 +122,24 @@ POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, i64 step, Or
     };
     Key keys[Items];
     load(constant<0>{}, keys, order.last());
-    if constexpr (Prefetch) {
-      for_each_index<table::size, 1>([&]<int C>(constant<C>) {
-        const auto* const values = source().template column<C>();
-        constexpr int line = 128 / sizeof(*values);
-#pragma unroll 1
-        for (int i = thread * line; values && i < smaller<int>(tile_size, rows_left()); i += Threads * line) {
-          asm volatile("prefetch.global.L2 [%0];" ::"l"(values + first_row() + i));
-        }
-      });
-    }
+    for_each_index<table::size, 1>([&]<int C>(constant<C>) {
+      auto* const values = source().template column<C>();
+      const columns<bits_of<decltype(*values)>> column{values};
+      if (values != nullptr) prefetch_rows<Threads>(column, first_row(), smaller<int>(tile_size, rows_left()));
+    });
     int ranks[Items], digit_start[1];
     const auto publish = [&](int (&count)[1]) {
       if (thread >= radix) return;
       column().publish(tiles_before() == 0 ? column().inclusive : column().own, offsets[thread] = count[0]);
     };
-    ranking(*reinterpret_cast<typename ranking::TempStorage*>(dynamic_shared))
-        .RankKeys(keys, ranks, digits, digit_start, publish);
+    const auto rank = [&]<int Match>(constant<Match>) {
+      using ranking = cub::BlockRadixRankMatchEarlyCounts<Threads, 8, false, cub::BLOCK_SCAN_WARP_SCANS,
+                                                          cub::WarpMatchAlgorithm(Match)>;
+      ranking(*reinterpret_cast<typename ranking::TempStorage*>(dynamic_shared))
+          .RankKeys(keys, ranks, digits, digit_start, publish);
+    };
+    // Atomics find the lanes with one digit sooner than votes do, unless many lanes have it.
+    job.crowded >> digit & 1 ? rank(constant<cub::WARP_MATCH_ANY>{}) : rank(constant<cub::WARP_MATCH_ATOMIC_OR>{});
     __syncthreads();
 
     // Order the tile in shared memory, so that each digit's rows are written side by side.
@@ -159,7 +153,7 @@ POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, i64 step, Or
     });
     if (thread < radix) {
       const u32 in_job = lists.bins_of(job_index)[digit * radix + thread];
-      const u32 before = column().template sum_before<Batch>(tiles_before());
+      const u32 before = column().sum_before(tiles_before());
       // Nobody reads the last tile's sum, which its padding could carry into the state.
       column().publish(column().inclusive, rows_left() > tile_size ? before + offsets[thread] : 0);
       offsets[thread] = job.begin + in_job + before - digit_start[0];
