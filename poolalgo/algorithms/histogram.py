@@ -20,7 +20,6 @@ THREADS = 1024
 BLOCKS_PER_MULTIPROCESSOR = 1
 THREAD_ITEMS = 16  # What a thread loads at once, in at most MOST_LOADS packs.
 MOST_LOADS = 4
-LOADS_EARLY = True  # Whether a thread loads its next items before it counts these.
 BLOCK_ITEMS = 16384  # Each block clears and merges all its bins, so fewer items do not pay for another block.
 SHARED_BYTES = 96 * 1024  # Bins that fit in this are private to each block. Every card from sm_80 on has as much.
 CACHED_BINS = 4096  # Otherwise a block keeps this many.
@@ -152,7 +151,7 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
     width = math.prod(values.row_shape)
     items = 16 // max(2, *(dtype.itemsize for dtype in inputs.dtypes))  # The bins of 16 items would spill.
     loads = max(1, min(THREAD_ITEMS // items, MOST_LOADS // len(inputs.columns)))
-    is_early = LOADS_EARLY and items <= 4  # Narrow items take a register each, and leave none for more.
+    is_early = items <= 4  # Narrower items take a register each, and leave none for loading the next ones early.
     # A block's counts are 32-bit.
     grid = max(
         plan.grid(rows.capacity * width, BLOCK_ITEMS, BLOCKS_PER_MULTIPROCESSOR),

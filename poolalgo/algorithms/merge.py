@@ -19,7 +19,6 @@ from poolalgo.runtime.dtypes import DType
 MERGE_THREADS = 256
 MERGE_ITEMS = {4: 23, 8: 9, 16: 5, 32: 3, 64: 1}  # By a key's bytes. Odd, so that threads use different banks.
 MERGE_RESIDENT = 4
-MERGE_AHEAD = 0  # A block prefetches the keys of the tile this much later; 0 for none.
 SPLIT_WAYS = 4
 MOST_TILES_IN_ONE_LAUNCH = 1024
 SEARCH_THREADS = 512
@@ -115,7 +114,7 @@ def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
             *(sides, splits, results[0].bits, mover, sink),
             grid=plan.grid(room, tile, 16 if is_vector else None),
             threads=MERGE_THREADS,
-            tuning=[MERGE_THREADS, items, MERGE_AHEAD],
+            tuning=[MERGE_THREADS, items],
             resident=MERGE_RESIDENT,
         )
 

@@ -22,7 +22,7 @@ from poolalgo.runtime.dtypes import DType
 THREADS = 256
 RESIDENT = 4
 STAGED_BYTES = 128  # For each thread, in shared memory.
-AHEAD = 0  # A block prefetches the tile this much later; 0 for none.
+AHEAD = 256  # A block prefetches the tile this much later: about half of those that a large GPU runs at once.
 
 _PLACE = np.dtype(np.uint16)
 _NO_COLUMNS = Argument("columns<>")

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <poolalgo/kernels/move.cuh>
-#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/sorted_keys.cuh>
 
 namespace poolalgo::detail {
@@ -108,7 +107,7 @@ POOLALGO_DEVICE void merge_splits(const Sides& sides, i64 tile_size, i64 capacit
 }
 
 // `splits` is null in a small merge, whose blocks find their own.
-template <int Threads, int Items, int Ahead, class Sides, class Keys, class Values>
+template <int Threads, int Items, class Sides, class Keys, class Values>
 POOLALGO_DEVICE void merge(const Sides& sides, const i64* splits, Keys out, const Values& values, const sink& to) {
   using key = typename Keys::row_type;
   constexpr int tile_size = Threads * Items;
@@ -139,12 +138,6 @@ POOLALGO_DEVICE void merge(const Sides& sides, const i64* splits, Keys out, cons
       for_own_items<Threads, Items>(
           count, [&](int u, int offset) { get<C>(held[u]) = (offset < a_left ? from_a : from_b)[offset]; });
     });
-    if (const i64 later = number + Ahead; Ahead > 0 && splits != nullptr && (later + 1) * tile_size <= n) {
-      const i64 first = splits[later];
-      const int from_a = larger(0ll, smaller<i64>(splits[later + 1] - first, tile_size));
-      prefetch_rows<Threads>(sides.a, first, from_a);
-      prefetch_rows<Threads>(sides.b, later * tile_size - first, tile_size - from_a);
-    }
 #pragma unroll
     for (int u = 0; u < Items; ++u) keys[threadIdx.x + u * Threads] = held[u];
     __syncthreads();

@@ -34,8 +34,7 @@ class staging_writer {
 template <class Tiling, int Ahead, class... Columns>
 POOLALGO_DEVICE void prefetch_tile(i64 tile, i64 n, Columns... from) {
   const i64 first = (tile + Ahead) * Tiling::tile_items;
-  if (Ahead > 0 && first + Tiling::tile_items <= n)
-    (prefetch_rows<Tiling::threads>(from, first, Tiling::tile_items), ...);
+  if (first + Tiling::tile_items <= n) (prefetch_rows<Tiling::threads>(from, first, Tiling::tile_items), ...);
 }
 
 // A warp's stretch of keys and its heads.
