@@ -9,6 +9,7 @@ from profiling.model import OURS, Case, Record, family
 
 # A call this long gains nothing from sharing a sample with others.
 LONG_CALL_SECONDS = 0.005
+EAGER_BATCHES = 15
 
 
 def memory_of(contender: str) -> AbstractContextManager[None]:
@@ -35,7 +36,9 @@ def measure(case: Case, contender: str, *, calls: int, eager: bool = False) -> R
                 if family(contender) == OURS:
                     raise
                 record["not_captured"] = str(error)
-        times = timing.samples(launch, reset=call.reset, held=record["graph"])
+        # The speed of a shared host's cores changes from moment to moment, so Python's time is that of the best batch.
+        batches = range(EAGER_BATCHES if eager else 1)
+        times = min((timing.samples(launch, reset=call.reset, held=record["graph"]) for _ in batches), key=median)
 
         # Check the very thing that was timed, after it has run many times.
         if call.reset:

@@ -32,6 +32,10 @@ class _WithoutHooks(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> ast.AST:
         return ast.Pass() if ast.unparse(node.test) == "observers.active" else self.generic_visit(node)
 
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        node.values = [value for value in node.values if ast.unparse(value) != "observers.active"]
+        return self.generic_visit(node)
+
 
 def _parsed(method: Callable[..., Any]) -> Any:
     return ast.parse(textwrap.dedent(inspect.getsource(method)))
@@ -44,7 +48,7 @@ def _compiled(tree: ast.Module, like: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def without_hooks(method: Callable[..., Any]) -> Callable[..., Any]:
-    """The same method, compiled again with no `if observers.active:`."""
+    """The same method, compiled again with no test of `observers.active`."""
     tree = _WithoutHooks().visit(_parsed(method))
     if "observers" in ast.unparse(tree):
         raise RuntimeError(f"{method.__qualname__} has a hook of another form: update this benchmark")

@@ -13,21 +13,22 @@ if TYPE_CHECKING:
 
 
 class _Lease(UnownedMemory):  # type: ignore[misc]
-    """CuPy's PythonFunctionAllocator will not do: in a reference cycle, it loses its callback before it calls it."""
+    """CuPy's PythonFunctionAllocator will not do: in a reference cycle, it loses its callback before it calls it.
 
-    __slots__ = ("free",)
+    The owner is the function that frees it.
+    """
+
+    __slots__ = ()
 
     def __del__(self) -> None:
-        self.free(self.ptr, 0)
+        self._owner(self.ptr, 0)
 
 
 def lease(address: int, size: int, device: int, free: Callable[[int, int], None]) -> Any:
     """A pointer that calls `free(address, 0)` when the last array over it is gone."""
     if not size:
         return MemoryPointer(UnownedMemory(0, 0, None, device), 0)
-    memory = _Lease(address, size, None, device)
-    memory.free = free
-    return MemoryPointer(memory, 0)
+    return MemoryPointer(_Lease(address, size, free, device), 0)
 
 
 def allocator(
@@ -40,8 +41,6 @@ def allocator(
         if not size:
             return lease(0, 0, device, free)
         lane = get_current_stream(device).__dict__.get(attribute) or backend.current_lane()
-        memory = _Lease(allocate(size, lane), size, None, device)
-        memory.free = free
-        return MemoryPointer(memory, 0)
+        return MemoryPointer(_Lease(allocate(size, lane), size, free, device), 0)
 
     return malloc
