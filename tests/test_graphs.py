@@ -82,11 +82,11 @@ def test_dropping_a_graph_does_not_wait(x, pool):
         assert pool.stats().in_use < in_use
 
 
-def test_a_warm_capture_does_not_wait(x, counter):
-    pa.current_pool()._core.backend.synchronize()  # Or this capture may be the one that destroys earlier graphs.
+def test_a_graphs_first_replay_does_not_wait(x):
+    """Capture itself may: the driver sometimes waits for the device when it instantiates a loop."""
     with pa.Stream():
+        graph = pa.capture(lambda: add(x, 1, out=x))
         with held():
-            graph = pa.capture(lambda: add(x, 1, out=x))
             graph.replay(times=2)
         assert number(x) == 2
 
