@@ -55,12 +55,12 @@ POOLALGO_DEVICE void count_digits(const any_keys<Image>& keys, const sort_lists&
 }
 
 // The highest digit, of at most 4, from which up the keys nearly all differ, going by the chance that two keys agree
-// in each digit; 0 unless that saves two passes. A wrong guess costs time in `mend_ties` and nothing else.
+// in each digit; 0 unless that saves three passes, which is about what a wrong guess costs in `mend_ties`.
 POOLALGO_DEVICE int choose_cut(const f32 (&agreement)[8], u32 varying_digits, u32 n) {
   f32 ties = n;
-  for (int digit = 7; digit >= 2; --digit) {
+  for (int digit = 7; digit >= 3; --digit) {
     ties *= agreement[digit];
-    if (digit <= 4 && ties < 0.5f) return __popc(varying_digits & ((1u << digit) - 1)) >= 2 ? digit : 0;
+    if (digit <= 4 && ties < 0.5f) return __popc(varying_digits & ((1u << digit) - 1)) >= 3 ? digit : 0;
   }
   return 0;
 }
