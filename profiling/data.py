@@ -54,9 +54,10 @@ def keys(n: int, dtype: str, pattern: str) -> Array:
             return cupy.sort(x)[::-1].copy()
         case "all-equal":
             return x[:1].repeat(n)
-        case "prefix":  # the upper half is one of 16 shared values: long ties, but no constant digit
-            prefixes = words(16, dtype, seed=4) << word(bits // 2)
-            return prefixes[integers(n, 16, seed=5)] | (x >> word(bits // 2))
+        case "prefix" | "prefixes":  # the upper half is one of 16, or 8192, shared values: long ties, no constant digit
+            count = 16 if pattern == "prefix" else 8192
+            prefixes = words(count, dtype, seed=4) << word(bits // 2)
+            return prefixes[integers(n, count, seed=5)] | (x >> word(bits // 2))
     raise ValueError(f"no key pattern named {pattern!r}")
 
 

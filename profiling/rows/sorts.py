@@ -122,7 +122,7 @@ def against_cub(dtype: str, size: str, pattern: str, target: float) -> Race:
 
 
 SIZES = {"1e3": 10**3, "1e4": 10**4, "1e5": 10**5, "1e6": 10**6, "2^26": LARGE}
-HARD_PATTERNS = ("skewed", "sorted", "reversed", "all-equal", "prefix")
+HARD_PATTERNS = ("skewed", "sorted", "reversed", "all-equal", "prefix", "prefixes")
 
 ROWS = [
     Race("pairs/u32/2^26", partial(pairs, LARGE, "u4"), {"cub": 1.0, FASTEST: 0.8}, calls=2, compute="sort u4"),

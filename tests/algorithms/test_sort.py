@@ -195,7 +195,7 @@ def test_any_set_of_digits_may_be_constant(pool, mask):
 def test_wide_keys_that_tie_on_their_top_digits(pool, dtype):
     """Runs of every length class, among enough distinct keys that the low digits are left for later."""
     rng = np.random.default_rng(3)
-    n = max(most_resident() + 1000, 400_000)
+    n = max(most_resident() + 1000, 2_500_000)
     lengths = [*LENGTH_CLASSES, *[2, 3] * 300, 8000]
     prefixes = rng.integers(0, 2**32, n, "u8")
     prefixes[: sum(lengths)] = np.repeat(rng.integers(0, 2**32, len(lengths), "u8"), lengths)
@@ -205,6 +205,13 @@ def test_wide_keys_that_tie_on_their_top_digits(pool, dtype):
     result = pa.sort_by_key(pa.asarray(keys), pa.arange(n, dtype="u4"))
     assert_same(pa.to_host(result), (keys[order], order.astype("u4")))
     assert_same(pa.to_host(pa.argsort(pa.asarray(keys), descending=True)), order_of(keys, True))
+
+
+@pytest.mark.parametrize("prefixes", [300, 30_000])
+def test_wide_keys_that_share_prefixes(pool, prefixes):
+    rng, n = np.random.default_rng(5), most_resident() + 1000
+    keys = rng.choice(rng.integers(0, 2**32, prefixes, "u8"), n) << np.uint64(32) | rng.integers(0, 2**32, n, "u8")
+    assert_same(pa.to_host(pa.sort(pa.asarray(keys))), np.sort(keys))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i8"])

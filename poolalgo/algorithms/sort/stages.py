@@ -274,7 +274,8 @@ class _Stages:
             resident=COUNT_RESIDENT,
         )
         in_place = any(move.is_in_place for move in columns) + all(move.is_in_place for move in columns)
-        plan.launch("sort/routes.cuh", "route_jobs", lists, in_place, may_cut, grid=plan.grid(jobs, 1, 8), threads=256)
+        route = self.keys(columns[0].source), lists, in_place, may_cut
+        plan.launch("sort/routes.cuh", "route_jobs", *route, grid=plan.grid(jobs, 1, 4), threads=256)
 
         kind = f"columns<{', '.join(f'u{8 * column.row_bytes}' for column in spare)}>"
         sides = [source for source, _ in columns], [target for _, target in columns], spare

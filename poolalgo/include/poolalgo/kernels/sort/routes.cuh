@@ -55,7 +55,7 @@ POOLALGO_DEVICE void count_digits(const any_keys<Image>& keys, const sort_lists&
 }
 
 // The highest digit, of at most 4, from which up the keys nearly all differ, going by the chance that two keys agree
-// in each digit; 0 unless that saves three passes, which is about what a wrong guess costs in `mend_ties`.
+// in each digit; 0 unless that saves three passes.
 POOLALGO_DEVICE int choose_cut(const f32 (&agreement)[8], u32 varying_digits, u32 n) {
   f32 ties = n;
   for (int digit = 7; digit >= 3; --digit) {
@@ -65,9 +65,38 @@ POOLALGO_DEVICE int choose_cut(const f32 (&agreement)[8], u32 varying_digits, u3
   return 0;
 }
 
+// Digits that look random one by one can still go together, as in keys that share some thousands of prefixes. The
+// block looks for equal prefixes in a sample: long ties cost more to mend than the passes that a cut saves.
+template <int Threads>
+POOLALGO_DEVICE bool has_long_ties(const any_keys<u64>& keys, u32 n, int cut) {
+  constexpr u32 samples = 8192, slots = 11264, batch = 16, long_tie = 64;
+  constexpr u64 golden = 0x9e3779b97f4a7c15ull;
+  __shared__ u32 seen[slots], repeats;
+  for (u32 i = threadIdx.x; i < slots; i += Threads) seen[i] = 0;
+  if (threadIdx.x == 0) repeats = 0;
+  __syncthreads();
+  const auto scramble = [](u64 x) { return u32((x * golden ^ x * golden >> 29) * golden >> 32); };
+  for (u32 first = threadIdx.x * batch; first < samples; first += Threads * batch) {
+    u64 images[batch];
+#pragma unroll
+    for (u32 u = 0; u < batch; ++u) images[u] = keys.image_at(__umulhi(scramble(first + u), n));
+#pragma unroll
+    for (u32 u = 0; u < batch; ++u) {
+      const u32 mark = scramble(images[u] >> 8 * cut) | 1;
+      u32 found, slot = __umulhi(mark, slots);
+      while ((found = atomicCAS(&seen[slot], 0, mark)) != 0 && found != mark) slot = (slot + 1) % slots;
+      if (found == mark) atomicAdd(&repeats, 1);
+    }
+  }
+  __syncthreads();
+  // With ties of length t, about samples^2 / 2 * t / n pairs agree; but there cannot be more repeats than samples.
+  return repeats > smaller<u64>(u64(samples) * samples / 2 * long_tie / n, samples / 4);
+}
+
 // A block for each job and a warp for each digit. The counts become the places where each digit's rows start.
 // `in_place` is 1 if some columns are sorted in place and 2 if all are.
-POOLALGO_DEVICE void route_jobs(const sort_lists& lists, i64 in_place, i64 may_cut) {
+template <class Image>
+POOLALGO_DEVICE void route_jobs(const any_keys<Image>& keys, const sort_lists& lists, i64 in_place, i64 may_cut) {
   __shared__ f32 agreement[8];
   __shared__ bool varies[8];
   const u32 digit = threadIdx.x / 32;
@@ -97,14 +126,19 @@ POOLALGO_DEVICE void route_jobs(const sort_lists& lists, i64 in_place, i64 may_c
     __syncthreads();
     if (lane_index() == 0) agreement[digit] = squares, varies[digit] = !is_constant;
     __syncthreads();
-    if (threadIdx.x != 0) continue;
 
     u32 varying_digits = 0;
     for (int d = 0; d < 8; ++d) {
       varying_digits |= varies[d] << d;
       job.crowded |= (agreement[d] > crowded_agreement) << d;
     }
-    const int cut = may_cut ? lists.control->cut = choose_cut(agreement, varying_digits, job.length) : 0;
+    int cut = 0;
+    if constexpr (sizeof(Image) == 8) {
+      if (may_cut) cut = choose_cut(agreement, varying_digits, job.length);
+      if (cut != 0 && has_long_ties<8 * 32>(keys, job.length, cut)) cut = 0;
+    }
+    if (threadIdx.x != 0) continue;
+    if (may_cut) lists.control->cut = cut;
     for (int d = cut; d < 8; ++d) {
       if (varies[d]) job.digits |= d << 3 * job.passes++;
     }
