@@ -13,7 +13,7 @@ import tests.algorithms
 from poolalgo.diagnostics.cuda_calls import DEVICE, PAGEABLE, PINNED, plain_name, why_a_copy_blocks
 from poolalgo.runtime import observers
 from tests.algorithms.shared import TABLE
-from tests.support import on_gpu
+from tests.support import on_gpu, run_python
 
 for module in pkgutil.iter_modules(tests.algorithms.__path__):
     importlib.import_module(f"tests.algorithms.{module.name}")
@@ -245,3 +245,25 @@ class TestOtherLibraries:
         with pa.audit() as found:
             x.get()
         assert found.waits
+
+
+@pytest.mark.gpu
+def test_threads_can_capture_at_once_after_an_audit():
+    """CUPTI stays attached, and then loops that are instantiated side by side deadlock in the driver."""
+    run_python("""
+        import faulthandler
+        from concurrent.futures import ThreadPoolExecutor
+        import poolalgo as pa
+
+        def count_to(times):
+            with pa.Stream():
+                x = pa.zeros(1, "i8")
+                pa.capture(lambda: pa.transform(lambda x: x + 1, x, out=x)).replay(times)
+                return pa.to_host(x).item()
+
+        with pa.audit():
+            count_to(1)
+        faulthandler.dump_traceback_later(60, exit=True)
+        with ThreadPoolExecutor(8) as threads:
+            assert list(threads.map(count_to, range(200))) == list(range(200))
+    """)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,9 @@ _UNRECORDABLE = (
     "the function given to capture did something that a graph cannot hold, such as a wait or a transfer by another "
     "library (x[mask], .get(), .item()): use poolalgo's algorithms there, or move it out"
 )
+
+# Once CUPTI has been attached to the process, two threads that instantiate loops at once deadlock in the driver.
+_executables_lock = threading.RLock()
 
 
 def _capture(lane: Lane, body: Callable[[], None]) -> Any:
@@ -55,7 +59,8 @@ class CudaRecording:
             graphs.callback(cu.cuGraphDestroy, loop)
 
             def instantiate(graph: Any) -> Any:
-                executable = check(cu.cuGraphInstantiate(graph, 0))
+                with _executables_lock:
+                    executable = check(cu.cuGraphInstantiate(graph, 0))
                 executables.callback(cu.cuGraphExecDestroy, executable)
                 check(cu.cuGraphUpload(executable, lane.stream))
                 return executable
@@ -104,6 +109,6 @@ class CudaRecording:
 
 
 def destroy(dead: list[Any]) -> None:
-    with contextlib.suppress(IndexError):  # Other threads take from the list too.
-        while True:
+    with _executables_lock:
+        while dead:
             check(cu.cuGraphExecDestroy(dead.pop()))
