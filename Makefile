@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK := .venv/benchmark
 
-.PHONY: demo test test-gpu lint format benchmark
+.PHONY: demo test test-gpu sanitize lint format benchmark
 
 # The CUDA packages install without a GPU too, and the tests use them to compile every kernel.
 .venv/installed: pyproject.toml
@@ -19,6 +19,18 @@ test: lint
 
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS=--require-gpu
+
+# Every kernel under compute-sanitizer. The tests of waiting are left out, since the tool itself waits, and synccheck
+# gets no device loop, since it takes any barrier inside one for a fault.
+SANITIZED := (test_scratch_is_not or not TestShared or test_vectors and rows) \
+	and not (busy or wait or compile or cpp_program or both_sides or constant or 3000000 or past_what)
+SANITIZE = compute-sanitizer --tool $(1) --target-processes all --report-api-errors no --error-exitcode 1 \
+	$(BIN)/pytest --numprocesses=5 --quiet -m "not xdist_group" -k "$(SANITIZED) $(2)" \
+	tests/algorithms tests/test_vector.py tests/test_device_headers.py
+sanitize: .venv/installed
+	POOLALGO_DEBUG=1 $(call SANITIZE,memcheck)
+	$(call SANITIZE,racecheck)
+	$(call SANITIZE,synccheck,and not a_loop_thins)
 
 lint: .venv/installed
 	$(BIN)/ruff check
