@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.algorithms.indexing import index_dtype
+from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.scan import offsets_on_host, plan_offsets
 from poolalgo.arrays.checks import whole_number
 from poolalgo.calls.call import Call
@@ -18,18 +18,18 @@ RESIDENT = 4
 BLOCKS_PER_MULTIPROCESSOR = 32
 
 
-def expand(counts: Any, capacity: int, *, out: Any = None, stream: Any = None) -> Any:
+def expand(counts: Any, capacity: int, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """Vectors `(owner, rank)` with `counts[i]` items for each `i`: their owner is `i`, and their ranks count from 0."""
     capacity = whole_number("expand: capacity", capacity)
     call = Call("expand", stream)
     call.table("counts", counts)
-    return call.run(_expand, out, capacity, parts=2)
+    return call.run(_expand, out, capacity, dtype, parts=2)
 
 
-def _expand(plan: Plan, counts: Table, capacity: int) -> HostVersion:
+def _expand(plan: Plan, counts: Table, capacity: int, asked: Any) -> HostVersion:
     counts.single(kinds="biu")
     rows = counts.length
-    dtypes = index_dtype(plan, rows.capacity - 1, 0), index_dtype(plan, capacity - 1, 1)
+    dtypes = index_dtype(plan, asked, rows.capacity - 1, 0), index_dtype(plan, asked, capacity - 1, 1)
     sink, (owners, ranks) = plan.found(capacity, *map(Form.of, dtypes))
     offsets = plan.scratch("i8", rows.capacity + 1)
     plan_offsets(plan, counts, offsets)

@@ -172,14 +172,6 @@ def converted(plan: Plan, rows: Length, column: Column, dtype: DType) -> Column:
     return copy
 
 
-def index_dtype(plan: Plan, largest: int, part: int = 0) -> DType:
-    """The dtype of a part of the result that holds indices: int64, or that of `out` if they fit it."""
-    (dtype,) = plan.dtypes([np.dtype("i8")], part=part)
-    if dtype.kind not in "iu" or largest > np.iinfo(dtype).max:
-        raise ArgumentTypeError(f"out has dtype {dtype}, which cannot hold indices up to {largest}: use int64")
-    return dtype
-
-
 def _sources(plan: Plan, rows: Length, values: tuple[Any, ...], dtypes: tuple[DType, ...]) -> list[Any]:
     """A Column or a Scalar of each dtype."""
     if isinstance(values[0], Scalar):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.algorithms.indexing import converted, index_dtype
+from poolalgo.algorithms.index_types import index_dtype
+from poolalgo.algorithms.indexing import converted
 from poolalgo.algorithms.ordering import host_images, key_order
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call
@@ -48,14 +49,16 @@ def merge_by_key(
     return call.run(_merge, out, bool(descending), parts=2)
 
 
-def searchsorted(sorted: Any, queries: Any, *, side: str = "left", out: Any = None, stream: Any = None) -> Any:
+def searchsorted(
+    sorted: Any, queries: Any, *, side: str = "left", dtype: Any = None, out: Any = None, stream: Any = None
+) -> Any:
     """For each query, how many of the ascending keys are less; with `side="right"`, how many are not greater."""
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ArgumentError(f"searchsorted: side={side!r} is unknown; give 'left' or 'right'")
     call = Call("searchsorted", stream)
     call.table("sorted", sorted)
     call.table("queries", queries)
-    return call.run(_searchsorted, out, side)
+    return call.run(_searchsorted, out, side, dtype)
 
 
 def _order(keys: Table, descending: bool) -> Argument:
@@ -149,13 +152,13 @@ def _common_dtype(key: DType, query: DType) -> DType:
         ) from None
 
 
-def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any) -> HostVersion:
+def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, asked: Any) -> HostVersion:
     shape = queries.columns[0].shape
     _require_alike(keys.require(), queries.require(ndim=range(65)))
     if any(column.row_shape != shape[1:] or len(column.shape) != len(shape) for column in queries):
         raise ArgumentError(f"queries has shapes {[column.shape for column in queries]}, and must have one shape")
     dtypes = [_common_dtype(*pair) for pair in zip(keys.dtypes, queries.dtypes, strict=True)]
-    dtype = index_dtype(plan, keys.length.capacity)
+    dtype = index_dtype(plan, asked, keys.length.capacity)
     result = plan.result(Form.of(dtype, row_shape=shape[1:]), queries.length, over_any=[queries], is_0d=not shape)
     keys, queries = (
         table.with_columns([converted(plan, table.length, c, d).flat for c, d in zip(table, dtypes, strict=True)])

@@ -117,11 +117,6 @@ class Operator:
                 check_cast("keeping op's result in the type of its operands", source, target)
 
     @property
-    def value_bytes(self) -> int:
-        """The accumulators' bytes, without the padding that a C++ row has."""
-        return sum(dtype.itemsize for dtype in self.accumulators)
-
-    @property
     def argument(self) -> Argument:
         if self._function:
             combine = aggregate("function_op<{}>", self._function)

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
 from poolalgo.calls.arguments import Argument, aggregate
 from poolalgo.calls.call import Call
 from poolalgo.calls.operands import Form, Length, Table
 from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
-from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.errors import ArgumentTypeError
 from poolalgo.runtime.dtypes import c_name, is_float
 
 THREADS = 256
@@ -78,11 +79,9 @@ def _reduce(plan: Plan, values: Table, offsets: Table | None, *taken: Any) -> Ho
 def _position(plan: Plan, values: Table, least: bool, asked: Any) -> HostVersion:
     column = values.single(ndim=(1, 2))
     segments = find_segments(plan, values, None, values.length)
-    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
+    dtype = index_dtype(plan, asked, column.shape[-1] - 1)
     if dtype.kind != "i":
         raise ArgumentTypeError(f"out or dtype is {dtype}, and a position may be -1: use a signed integer type")
-    if column.shape[-1] - 1 > np.iinfo(dtype).max:
-        raise ArgumentError(f"out or dtype is {dtype}, too narrow for {column.shape[-1]} positions: use a wider type")
     result, sink = _result(plan, Form.of(dtype), segments)
     sign = 1 << 8 * column.dtype.itemsize - 1
     if is_float(column.dtype):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.ordering import host_images, key_order
 from poolalgo.algorithms.scan import MOST_ITEMS, flag, plan_from_heads, scan_on_host
-from poolalgo.algorithms.select import counting_dtype
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
 from poolalgo.arrays.vector import Vector
@@ -17,6 +17,7 @@ from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call
 from poolalgo.calls.operands import Form, Length, Table
 from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.errors import ArgumentError
 from poolalgo.runtime.dtypes import DType
 
 THREADS = 256
@@ -61,19 +62,21 @@ def scan_by_key(
     return call.run(_scan_by_key, out, choice, exclusive)
 
 
-def run_length_encode(values: Any, *, out: Any = None, stream: Any = None) -> Any:
+def run_length_encode(values: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """Vectors `(values, counts)`, with a row for each run of consecutive equal values."""
     call = Call("run_length_encode", stream)
     call.table("values", values)
-    return call.run(_encode, out, True, parts=2)
+    return call.run(_encode, out, True, dtype, parts=2)
 
 
-def unique(values: Any, *, return_counts: bool = False, out: Any = None, stream: Any = None) -> Any:
+def unique(values: Any, *, return_counts: bool = False, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """A Vector of the distinct values in ascending order; with `return_counts`, Vectors `(values, counts)`."""
     counted = flag("unique: return_counts", return_counts)
+    if dtype is not None and not counted:
+        raise ArgumentError("unique: dtype is the type of the counts: pass return_counts=True, or leave dtype out")
     call = Call("unique", stream)
     call.table("values", values)
-    return call.run(_unique, out, counted, parts=1 + counted)
+    return call.run(_unique, out, counted, dtype, parts=1 + counted)
 
 
 def _reduce_by_key(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostVersion:
@@ -111,10 +114,10 @@ def _scan_by_key(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostVer
     ]
 
 
-def _encode(plan: Plan, values: Table, counted: bool, keys: Table | None = None) -> HostVersion:
+def _encode(plan: Plan, values: Table, counted: bool, asked: Any, keys: Table | None = None) -> HostVersion:
     """The runs of `values`, or of `keys`, which earlier launches made of them."""
     rows, keys = plan.rows(values.require()), keys or values
-    dtypes = [counting_dtype(plan, None, rows.capacity, part=1)] if counted else []
+    dtypes = [index_dtype(plan, asked, rows.capacity, part=1)] if counted else []
     sink, (firsts, *lengths) = plan.found(rows.capacity, values.form, *map(Form.of, dtypes), over=[values])
     arguments = _heads(keys), firsts.bits, lengths[0].bits if counted else _NO_COLUMNS, sink
     _launch(plan, "encode_runs", rows, arguments, keys.dtypes, (*keys.dtypes, _PLACE), [count_dtype(rows.capacity + 1)])
@@ -126,12 +129,12 @@ def _encode(plan: Plan, values: Table, counted: bool, keys: Table | None = None)
     return on_host
 
 
-def _unique(plan: Plan, values: Table, counted: bool) -> HostVersion:
+def _unique(plan: Plan, values: Table, counted: bool, asked: Any) -> HostVersion:
     rows = plan.rows(values.require())
     ordered = plan.scratch_table(values.form, rows)
     with plan.scope():
         plan_sort(plan, rows, values, ordered)
-    encode = _encode(plan, values, counted, ordered)
+    encode = _encode(plan, values, counted, asked, ordered)
 
     def on_host(note: Note, columns: Columns) -> Sequence[Columns]:
         order = np.lexsort([host_images(column) for column in reversed(columns)])

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
 from poolalgo.calls import moves
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call
 from poolalgo.calls.operands import Form, Function, Length, Table
 from poolalgo.calls.plan import Columns, HostVersion, Plan
-from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.errors import ArgumentError
 from poolalgo.runtime.dtypes import DType, as_dtype, is_float
 
 THREADS = 256
@@ -38,17 +39,6 @@ def nonzero(mask: Any, *, dtype: Any = None, out: Any = None, stream: Any = None
     call = Call("nonzero", stream)
     call.table("mask", mask)
     return call.run(_nonzero, out, None if dtype is None else as_dtype(dtype, "nonzero: dtype"))
-
-
-def counting_dtype(plan: Plan, asked: DType | None, largest: int, part: int = 0) -> DType:
-    """The dtype of positions or counts up to `largest`: int64, unless `asked` or `out` gives another that fits."""
-    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked, part)
-    name = "out" if asked is None else "dtype"
-    if dtype.kind not in "iu":
-        raise ArgumentTypeError(f"{name} is {dtype}, and positions and counts are integers: use an integer type")
-    if largest > np.iinfo(dtype).max:
-        raise ArgumentError(f"{name} is {dtype}, and the result could reach {largest}: use a wider type")
-    return dtype
 
 
 def _take_selection(name: str, values: Any, where: Any, stream: Any) -> Call:
@@ -88,7 +78,7 @@ def _split(plan: Plan, values: Table, where: Table | Function, sides: int) -> Ho
 def _nonzero(plan: Plan, mask: Table, asked: DType | None) -> HostVersion:
     test, tested = _mask_test(mask)
     rows = plan.rows(mask)
-    dtype = counting_dtype(plan, asked, rows.capacity - 1)
+    dtype = index_dtype(plan, asked, rows.capacity - 1)
     sink, (result,) = plan.found(rows.capacity, Form.of(dtype))
     _launch(plan, rows, test, tested, None, [(sink, result.bits)])
     return lambda note, mask: [(np.flatnonzero(mask[0] != 0).astype(dtype),)]

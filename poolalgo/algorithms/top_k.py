@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.algorithms.indexing import index_dtype
+from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.ordering import host_images, key_order
 from poolalgo.algorithms.segments import find_segments
 from poolalgo.algorithms.sort import plan_sort
@@ -29,15 +29,15 @@ LEAST_SHORTLIST_GAIN = 4  # A shortlist must be this many times shorter than its
 _MOST_LEVELS = 12  # As in `minima_tree`.
 
 
-def top_k(keys: Any, k: int, *, largest: bool = True, out: Any = None, stream: Any = None) -> Any:
+def top_k(keys: Any, k: int, *, largest: bool = True, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """`(keys, indices)` of the `k` largest or smallest keys: best first, ties by position; for 2-D keys, of each row.
 
-    Fewer than `k` keys give what there is.
+    Fewer than `k` keys give what there is. `dtype` is that of the indices.
     """
     k = whole_number("top_k: k", k)
     call = Call("top_k", stream)
     call.table("keys", keys)
-    return call.run(_top_k, out, k, bool(largest), parts=2)
+    return call.run(_top_k, out, k, bool(largest), dtype, parts=2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,14 +56,14 @@ class _Rows:
         return plan.scratch(dtype, (self.rows.capacity, width))
 
 
-def _top_k(plan: Plan, keys: Table, k: int, largest: bool) -> HostVersion:
+def _top_k(plan: Plan, keys: Table, k: int, largest: bool, asked: Any) -> HostVersion:
     segments = find_segments(plan, keys.require(ndim=(1, 2)), None, keys.length)
     if segments is None:
         shape = _Rows(Length(1), keys.length, True)
     else:
         shape = _Rows(keys.length, Length(segments.width or 0), False)
     k = min(k, shape.width.capacity)
-    dtype = index_dtype(plan, shape.width.capacity - 1, 1)
+    dtype = index_dtype(plan, asked, shape.width.capacity - 1, 1)
     row_shape = () if shape.is_flat else (k,)
     forms = Form.of(*keys.dtypes, row_shape=row_shape, is_tuple=keys.is_tuple), Form.of(dtype, row_shape=row_shape)
     capacity = k if shape.is_flat else shape.rows.capacity

@@ -181,7 +181,7 @@ def test_refusals(pool):
         (pa.ArgumentError, "rows must be alike", lambda: pa.merge_by_key(x, i, x[:150], i.reshape(150, 2))),
         (pa.ArgumentError, "side='up'", lambda: pa.searchsorted(x, x, side="up")),
         (pa.ArgumentTypeError, "complex64", lambda: pa.searchsorted(x, pa.zeros(3, "c8"))),
-        (pa.ArgumentTypeError, "indices up to 300", lambda: pa.searchsorted(x, x, out=pa.empty(300, "u1"))),
+        (pa.ArgumentError, "could reach 300", lambda: pa.searchsorted(x, x, out=pa.empty(300, "u1"))),
     ]:
         with pytest.raises(error, match=message):
             call()

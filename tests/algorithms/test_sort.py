@@ -311,7 +311,7 @@ def test_out_may_swap_keys_and_values(pool):
         (lambda: pa.sort(pa.zeros(4), descending="yes"), "descending"),
         (lambda: pa.sort_by_key(pa.zeros(4), pa.zeros(5)), "4 rows and values has 5"),
         (lambda: pa.sort_by_key(pa.zeros((4, 2)), pa.zeros((4, 3))), "make them match"),
-        (lambda: pa.argsort(pa.zeros(200), out=pa.zeros(200, "i1")), "cannot hold every index"),
+        (lambda: pa.argsort(pa.zeros(200), out=pa.zeros(200, "i1")), "could reach 199"),
         (lambda: pa.sort(pa.current_pool().xp.broadcast_to(pa.zeros(1, "u1"), (2**31,))), "at most 2147483647"),
     ],
 )

@@ -123,7 +123,7 @@ def test_refusals(pool):
         (pa.ArgumentTypeError, "k is a float", lambda: pa.top_k(x, 2.0)),
         (pa.ArgumentError, "1-D or 2-D", lambda: pa.top_k(x.reshape(3, 10, 10), 2)),
         (pa.ArgumentTypeError, "complex64", lambda: pa.top_k(pa.zeros(3, "c8"), 2)),
-        (pa.ArgumentTypeError, "indices up to 299", lambda: pa.top_k(x, 2, out=(None, pa.empty(2, "u1")))),
+        (pa.ArgumentError, "could reach 299", lambda: pa.top_k(x, 2, out=(None, pa.empty(2, "u1")))),
     ]:
         with pytest.raises(error, match=message):
             call()

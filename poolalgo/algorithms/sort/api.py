@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.ordering import host_images
 from poolalgo.algorithms.segments import Segments, find_segments
 from poolalgo.algorithms.sort.tables import plan_sort
@@ -59,6 +60,7 @@ def argsort(
     descending: bool = False,
     segments: Any = None,
     bits: int | None = None,
+    dtype: Any = None,
     out: Any = None,
     stream: Any = None,
 ) -> Any:
@@ -66,7 +68,7 @@ def argsort(
     call = Call("argsort", stream)
     call.table("keys", keys)
     call.optional_table("segments", segments)
-    return call.run(_argsort, out, descending, bits)
+    return call.run(_argsort, out, dtype, descending, bits)
 
 
 class _Sorting:
@@ -131,12 +133,10 @@ def _sort_by_key(plan: Plan, keys: Table, values: Table, offsets: Table | None, 
     return on_host
 
 
-def _argsort(plan: Plan, keys: Table, offsets: Table | None, *options: Any) -> HostVersion:
+def _argsort(plan: Plan, keys: Table, offsets: Table | None, asked: Any, *options: Any) -> HostVersion:
     sorting = _Sorting(plan, keys, keys.length, offsets, *options)
-    (dtype,) = plan.dtypes([np.dtype(np.int64)])
     row_shape = keys.columns[0].row_shape
-    if dtype.kind not in "iu" or np.iinfo(dtype).max < (row_shape or [keys.length.capacity])[0] - 1:
-        raise ArgumentTypeError(f"out has dtype {dtype}, which cannot hold every index: use int64")
+    dtype = index_dtype(plan, asked, (row_shape or [keys.length.capacity])[0] - 1)
     sorting.launch(None, None, plan.result(Form.of(dtype, row_shape=row_shape), keys.length))
 
     def on_host(note: Note, keys: Columns, offsets: Columns | None) -> Any:
