@@ -10,7 +10,6 @@ from statistics import median
 
 import cupy
 
-import poolalgo as pa
 from profiling import gpu, peers_build, timing
 from profiling.model import Record
 
@@ -28,11 +27,15 @@ def _output(*command: str) -> str:
         return ""
 
 
+def _installed(package: str) -> str:
+    return next((found.version for found in metadata.distributions(name=package)), "")
+
+
 def _versions() -> dict[str, str]:
-    versions = {"poolalgo": getattr(pa, "__version__", ""), "commit": _output("git", "describe", "--always", "--dirty")}
+    versions = {"poolalgo": _installed("poolalgo"), "commit": _output("git", "describe", "--always", "--dirty")}
     versions["python"] = platform.python_version()
     for package in PACKAGES:
-        versions[package] = next((found.version for found in metadata.distributions(name=package)), "")
+        versions[package] = _installed(package)
     header = (peers_build.cccl_include() / "cub" / "version.cuh").read_text()
     if cub := re.search(r"#define CUB_VERSION (\d+)(\d{3})(\d{2})", header):
         versions["CUB and Thrust"] = ".".join(str(int(part)) for part in cub.groups())
