@@ -5,8 +5,6 @@
 
 namespace poolalgo::detail {
 
-inline constexpr u32 all_lanes = 0xffffffffu;
-
 POOLALGO_DEVICE i64 grid_thread() { return static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x; }
 POOLALGO_DEVICE i64 grid_threads() { return static_cast<i64>(gridDim.x) * blockDim.x; }
 

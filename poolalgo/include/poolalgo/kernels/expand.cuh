@@ -1,5 +1,6 @@
 #pragma once
 
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/sorted_keys.cuh>
 
 namespace poolalgo::detail {
@@ -17,7 +18,7 @@ POOLALGO_DEVICE void expand(length rows, const i64* offsets, Owner* owners, Rank
     if (threadIdx.x < 64) {
       const i64 item = threadIdx.x < 32 ? start : smaller(start + tile_size, n) - 1;
       const i64 owner = warp_partition_point(0, count - 1, [&](i64 i) { return offsets[i + 1] <= item; });
-      if (threadIdx.x % 32 == 0) ends[threadIdx.x / 32] = owner;
+      if (lane_index() == 0) ends[threadIdx.x / 32] = owner;
     }
     __syncthreads();
     const i64 first = start + threadIdx.x, low = ends[0], high = ends[1];

@@ -4,6 +4,7 @@
 // `operator()` to combine two, which may be one that `commutes`; and `follow(a, b)` for a `b` known to come later.
 #pragma once
 
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/segments.cuh>
 
 namespace poolalgo::detail {
@@ -25,21 +26,11 @@ struct partial {
   }
 };
 
-// Lane `source % 32`'s copy of any value.
-template <class T>
-POOLALGO_DEVICE T shuffle(const T& value, int source) {
-  u32 words[divide_up<int>(sizeof(T), 4)] = {};
-  memcpy(words, &value, sizeof(T));
-#pragma unroll
-  for (u32& word : words) word = __shfl_sync(all_lanes, word, source);
-  return bit_cast<T>(words);
-}
-
 // Lane 0 of each team of neighbouring lanes gets the team's total. The whole warp must call it.
 template <class Folder, class Value>
 POOLALGO_DEVICE partial<Value> fold_lanes(const Folder& folder, partial<Value> total, int team) {
   // A lane whose partner is in another team, or past the warp's end, gets a total that lane 0 never reads.
-  for (int distance = 1; distance < team; distance *= 2) total.add(folder, shuffle(total, threadIdx.x + distance));
+  for (int distance = 1; distance < team; distance *= 2) total.add(folder, from_lane(total, threadIdx.x + distance));
   return total;
 }
 
@@ -49,7 +40,7 @@ POOLALGO_DEVICE partial<Value> fold_block(const Folder& folder, partial<Value> t
   constexpr int warps = Threads / 32;
   __shared__ partial<Value> of_warp[warps];
   total = fold_lanes(folder, total, 32);
-  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = total;
+  if (lane_index() == 0) of_warp[threadIdx.x / 32] = total;
   __syncthreads();
   if (threadIdx.x >= 32) return total;
   return fold_lanes(folder, threadIdx.x < warps ? of_warp[threadIdx.x] : partial<Value>{}, warps);

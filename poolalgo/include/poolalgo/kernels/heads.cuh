@@ -1,6 +1,7 @@
 // Where a scan starts anew. Each source gives flags for a thread's items in a warp's stretch of `filled` items.
 #pragma once
 
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/segments.cuh>
 #include <poolalgo/kernels/tiles.cuh>
 

@@ -2,6 +2,7 @@
 // up the bins.
 #pragma once
 
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/last_block.cuh>
 
 namespace poolalgo::detail {
@@ -148,7 +149,7 @@ POOLALGO_DEVICE void add_shared(Sum* sums, int slot, Sum amount) {
     const u32 peers = __match_any_sync(__activemask(), slot);
     Sum together = 0;
     for (u32 left = peers; left != 0; left &= left - 1) together += __shfl_sync(peers, amount, __ffs(left) - 1);
-    if (threadIdx.x % 32 != __ffs(peers) - 1) return;
+    if (lane_index() != __ffs(peers) - 1) return;
     amount = together;
   }
   atomicAdd(sums + slot, amount);

@@ -5,6 +5,7 @@
 // from whichever finished group it starts. No identity is needed, and the operator need not commute.
 #pragma once
 
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/tiles.cuh>
 
 namespace poolalgo::detail {

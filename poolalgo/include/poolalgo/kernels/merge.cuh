@@ -1,6 +1,7 @@
 // Merge path: the output is cut into equal tiles, and a search finds how many items of each side lie before a cut.
 #pragma once
 
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/move.cuh>
 #include <poolalgo/kernels/sorted_keys.cuh>
 
@@ -123,7 +124,7 @@ POOLALGO_DEVICE void merge(const Sides& sides, const i64* splits, Keys out, cons
     const int count = smaller<i64>(tile_size, n - start);
     if (splits == nullptr && threadIdx.x < 64) {
       const i64 split = sides.template split<32>(threadIdx.x < 32 ? start : start + count);
-      if (threadIdx.x % 32 == 0) own_splits[threadIdx.x / 32] = split;
+      if (lane_index() == 0) own_splits[threadIdx.x / 32] = split;
     }
     __syncthreads();
     const i64 a_start = splits ? splits[number] : own_splits[0], a_end = splits ? splits[number + 1] : own_splits[1];

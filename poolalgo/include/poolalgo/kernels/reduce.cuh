@@ -2,6 +2,7 @@
 #pragma once
 
 #include <poolalgo/kernels/folds.cuh>
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/last_block.cuh>
 #include <poolalgo/kernels/operators.cuh>
 
@@ -103,7 +104,7 @@ struct tiled_line {
     if (list.are_rows()) return smaller(divide_up(tile * size, list.width + segment_cost), list.count);
     i64 low = 0, high = list.count;
     while (low < high) {
-      const i64 step = (high - low + 31) >> 5, probe = low + threadIdx.x % 32 * step;
+      const i64 step = (high - low + 31) >> 5, probe = low + lane_index() * step;
       const bool before = probe < high && list.offset(probe) + probe * segment_cost < tile * size;
       const int passed = __popc(__ballot_sync(all_lanes, before));
       if (passed == 0) break;
@@ -122,7 +123,7 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
   if (grid_thread() == 0) result.commit(line.list.count);
   const i64 tile = grid_thread() / 32;
   if (tile >= line.tiles) return;
-  const int lane = threadIdx.x % 32;
+  const int lane = lane_index();
   const i64 first = line.first_segment(tile), end = line.first_segment(tile + 1);
   const auto fold = [&](span items, int rank, int team) {
     return fold_lanes(folder, fold_items<Items, Loads, int>(folder, in, line.list.items, items, rank, team), team);
@@ -159,7 +160,7 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
     if (rank == 0 && !is_left) deliver(total);
     for (u32 left = __ballot_sync(all_lanes, is_left && rank == 0); left != 0; left &= left - 1) {
       const int owner = __ffs(left) - 1;
-      const Partial found = shuffle(fold(shuffle(items, owner), lane, 32), 0);
+      const Partial found = from_lane(fold(from_lane(items, owner), lane, 32), 0);
       if (lane == owner) deliver(found);
     }
   }
@@ -191,7 +192,7 @@ POOLALGO_DEVICE void reduce_pieces(const segments& split, const line_plan& cut, 
   const i64 tile = grid_thread() / 32;
   if (tile < line.tiles && cut.open[tile] >= 0) {
     const auto by_warp = [&](const Partial& mine) { return fold_lanes(folder, mine, 32); };
-    if (!fold_open(tile, threadIdx.x % 32, 32, by_warp) && threadIdx.x % 32 == 0) left = tile;
+    if (!fold_open(tile, lane_index(), 32, by_warp) && lane_index() == 0) left = tile;
   }
   __syncthreads();
   const auto by_block = [&](const Partial& mine) { return fold_block<Threads>(folder, mine); };

@@ -4,6 +4,7 @@
 // The output may be the input: the one key that a tile reads from the tile before it can only be replaced by itself.
 #pragma once
 
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/scan.cuh>
 

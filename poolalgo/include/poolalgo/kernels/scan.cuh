@@ -3,6 +3,7 @@
 #pragma once
 
 #include <poolalgo/kernels/heads.cuh>
+#include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/lookback.cuh>
 #include <poolalgo/kernels/operators.cuh>
 

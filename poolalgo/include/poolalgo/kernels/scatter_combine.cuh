@@ -2,6 +2,7 @@
 #pragma once
 
 #include <poolalgo/kernels/indexing.cuh>
+#include <poolalgo/kernels/lanes.cuh>
 
 namespace poolalgo::detail {
 
@@ -16,7 +17,7 @@ POOLALGO_DEVICE T combined(const Function& function, T a, T b) {
 // Leaves each run of lanes with one place to its first lane, so that sorted or equal indices cost few atomics.
 template <class T, class Function>
 POOLALGO_DEVICE void combine_runs(i64& place, T& value, const Function& function) {
-  const u32 lane = threadIdx.x % 32;
+  const u32 lane = lane_index();
   const bool is_first = __shfl_up_sync(all_lanes, place, 1) != place || lane == 0;
   const u32 firsts = __ballot_sync(all_lanes, is_first);
   if (__popc(firsts) > 16) return;  // Runs this short would not repay the shuffles.

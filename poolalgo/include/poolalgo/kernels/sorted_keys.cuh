@@ -1,7 +1,7 @@
 // Keys of one or more columns, as the searches and merges compare them.
 #pragma once
 
-#include <poolalgo/kernels/common.cuh>
+#include <poolalgo/kernels/lanes.cuh>
 
 namespace poolalgo::detail {
 
@@ -45,7 +45,7 @@ POOLALGO_DEVICE Index partition_point(Index low, Index high, Predicate is_before
 template <class Predicate>
 POOLALGO_DEVICE i64 warp_partition_point(i64 low, i64 high, Predicate is_before) {
   while (low < high) {
-    const i64 step = divide_up(high - low, 32ll), probe = low + (threadIdx.x % 32 + 1) * step - 1;
+    const i64 step = divide_up(high - low, 32ll), probe = low + (lane_index() + 1) * step - 1;
     const u32 after = __ballot_sync(all_lanes, probe >= high || !is_before(probe));
     if (after == 0) return high;
     low += (__ffs(after) - 1) * step;

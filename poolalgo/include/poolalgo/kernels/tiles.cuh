@@ -1,7 +1,7 @@
 // How the single-pass kernels hold a tile in registers.
 #pragma once
 
-#include <poolalgo/kernels/common.cuh>
+#include <poolalgo/kernels/lanes.cuh>
 
 namespace poolalgo::detail {
 
@@ -14,7 +14,7 @@ struct tiling {
   static constexpr int warp_items = 32 * items, tile_items = Threads * items;
   using flags = conditional<(items > 32), u64, u32>;  // A bit for each of a thread's items.
 
-  static POOLALGO_DEVICE int lane() { return threadIdx.x % 32; }
+  static POOLALGO_DEVICE int lane() { return lane_index(); }
   static POOLALGO_DEVICE int warp() { return threadIdx.x / 32; }
   static POOLALGO_DEVICE i64 tiles(i64 n) { return divide_up<u64>(n, tile_items); }
   static POOLALGO_DEVICE i64 warp_start(i64 tile) { return tile * tile_items + warp() * warp_items; }
@@ -157,38 +157,17 @@ template <class Store>
 POOLALGO_DEVICE void store_stretch(i64 first, int count, i64 capacity, Store store) {
   const int end = larger(0ll, smaller<i64>(count, capacity - first));
 #pragma unroll 4
-  for (int i = static_cast<int>(threadIdx.x % 32) - static_cast<int>(first & 31); i < end; i += 32) {
+  for (int i = static_cast<int>(lane_index()) - static_cast<int>(first & 31); i < end; i += 32) {
     if (i >= 0) store(i, first + i);
   }
-}
-
-// `value` as lane `source` has it.
-template <class T>
-POOLALGO_DEVICE T from_lane(const T& value, int source) {
-  u32 words[divide_up<int>(sizeof(T), 4)] = {};
-  memcpy(words, &value, sizeof(T));
-#pragma unroll
-  for (u32& word : words) word = __shfl_sync(all_lanes, word, source);
-  return bit_cast<T>(words);
 }
 
 // What comes before each lane's pack, given the `last` item of its pack in this round and in the one before.
 template <class T>
 POOLALGO_DEVICE T from_previous_pack(const T& last, const T& last_of_previous_round) {
   T sent = last;
-  if (threadIdx.x % 32 == 31) sent = last_of_previous_round;
+  if (lane_index() == 31) sent = last_of_previous_round;
   return from_lane(sent, (threadIdx.x - 1) % 32);
-}
-
-// Each lane's value combined with those of the `reach` lanes before it, always in the same order.
-template <class T, class Op>
-POOLALGO_DEVICE T scan_lanes(T value, const Op& op, int reach = threadIdx.x % 32) {
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    const T earlier = from_lane(value, (threadIdx.x - step) % 32);
-    if (step <= reach) value = op(earlier, value);
-  }
-  return value;
 }
 
 struct add_counts {

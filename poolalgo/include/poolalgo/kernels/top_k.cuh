@@ -3,7 +3,7 @@
 // keeping k nodes a level. No step's cost depends on how the keys are spread.
 #pragma once
 
-#include <poolalgo/kernels/common.cuh>
+#include <poolalgo/kernels/lanes.cuh>
 
 namespace poolalgo::detail {
 
@@ -85,7 +85,7 @@ struct block_counter {
       if (before != nullptr) *before = 0;
       return value;
     } else {
-      const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+      const u32 lane = lane_index(), warp = threadIdx.x / 32;
       turn ^= 1;
       if (lane == 0) totals[turn][warp] = value;
       __syncthreads();
@@ -114,7 +114,7 @@ POOLALGO_DEVICE void keep_least(const Image (&images)[Items], u32 wanted, block_
   u32 counts = 0, before;
 #pragma unroll
   for (int u = 0; u < Items; ++u) counts += images[u] < bound ? 1 : images[u] == bound ? 1 << 16 : 0;
-  const u32 ties = wanted - (counter.sum(counts, &before) & 0xffff), lower_lanes = (1u << threadIdx.x % 32) - 1;
+  const u32 ties = wanted - (counter.sum(counts, &before) & 0xffff), lower_lanes = lanes_before();
   u32 less_before = before & 0xffff, equal_before = before >> 16;
 #pragma unroll
   for (int u = 0; u < Items; ++u) {
@@ -162,7 +162,7 @@ POOLALGO_DEVICE void top_k(const key_rows& shape, columns<Bits> keys, Order orde
   extern __shared__ i64 kept_words[];
   __shared__ u32 totals[2][32];
   block_counter<Threads> counter{totals};
-  const int k = result.k, shift = tree.shift, first = threadIdx.x / 32 * 32 * Items + threadIdx.x % 32;
+  const int k = result.k, shift = tree.shift, first = threadIdx.x / 32 * 32 * Items + lane_index();
   Image* const kept_images = reinterpret_cast<Image*>(kept_words + 2 * k);
   const i64 rows = shape.rows.get(), width = shape.width.get();
   result.commit(shape);

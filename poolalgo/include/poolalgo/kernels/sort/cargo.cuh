@@ -2,30 +2,11 @@
 // once at the end. Types are run-time values here, so one kernel serves every dtype and any columns.
 #pragma once
 
-#include <poolalgo/kernels/common.cuh>
+#include <poolalgo/kernels/lanes.cuh>
 
 namespace poolalgo::detail {
 
 inline constexpr int radix = 256;
-
-POOLALGO_DEVICE u32 lane_index() { return threadIdx.x % 32; }
-POOLALGO_DEVICE u32 lanes_before() { return (1u << lane_index()) - 1; }
-
-POOLALGO_DEVICE u32 sum_up_to_lane(u32 value) {
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    const u32 before = __shfl_up_sync(all_lanes, value, step);
-    if (lane_index() >= step) value += before;
-  }
-  return value;
-}
-
-template <class Bits>
-POOLALGO_DEVICE u64 or_of_warp(Bits bits) {
-  const u64 low = __reduce_or_sync(all_lanes, static_cast<u32>(bits));
-  if constexpr (sizeof(Bits) == 8) return low | u64(__reduce_or_sync(all_lanes, static_cast<u32>(bits >> 32))) << 32;
-  return low;
-}
 
 // The same value, of which the compiler knows nothing. That stops it from lifting what is computed from the value out
 // of a loop, where an address for every item would not fit the registers.
