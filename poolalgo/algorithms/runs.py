@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.ordering import host_images, key_order
-from poolalgo.algorithms.scan import MOST_ITEMS, flag, plan_from_heads, scan_on_host
+from poolalgo.algorithms.scan import MOST_ITEMS, plan_from_heads, scan_on_host
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
+from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import Vector
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call

@@ -10,6 +10,7 @@ from poolalgo.algorithms.host_operators import HostOperator
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
 from poolalgo.algorithms.tiles import Tiling, launch_chain
+from poolalgo.arrays.checks import flag
 from poolalgo.calls.arguments import Argument, aggregate
 from poolalgo.calls.call import Call
 from poolalgo.calls.operands import Column, Form, Length, Table
@@ -52,12 +53,6 @@ def offsets(counts: Any, *, dtype: Any = None, out: Any = None, stream: Any = No
     call = Call("offsets", stream)
     call.table("counts", counts)
     return call.run(_offsets, out, None if dtype is None else as_dtype(dtype, "offsets: dtype"))
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, int | np.bool_):
-        raise ArgumentTypeError(f"{name} is {value!r:.40}; give True or False")
-    return bool(value)
 
 
 def _scan(plan: Plan, values: Table, given: Table | None, *taken: Any) -> HostVersion:

@@ -3,6 +3,8 @@
 import operator
 from typing import Any
 
+import numpy as np
+
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
 from poolalgo.runtime.backend import Array, Shape
@@ -19,6 +21,12 @@ def whole_number(name: str, value: Any, least: int = 0, most: int = MOST_ITEMS) 
         shown = number if abs(number) < 10**30 else "far out of range"
         raise ArgumentError(f"{name} is {shown}, and must lie between {least} and {most}")
     return number
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise ArgumentTypeError(f"{name} is {value!r:.40}; give True or False")
+    return bool(value)
 
 
 def as_shape(shape: Any) -> Shape:

@@ -12,10 +12,9 @@ from poolalgo.algorithms.equal_bins import EqualBins, take_range
 from poolalgo.algorithms.histogram import MOST_BINS
 from poolalgo.algorithms.histogram import histogram as local_histogram
 from poolalgo.algorithms.indexing import gather
-from poolalgo.algorithms.scan import flag
 from poolalgo.algorithms.select import select as local_select
 from poolalgo.algorithms.top_k import top_k as local_top_k
-from poolalgo.arrays.checks import whole_number
+from poolalgo.arrays.checks import flag, whole_number
 from poolalgo.calls.call import is_scalar
 from poolalgo.distributed.chunks import Chunk, back_beside, concatenate, into_pool, on_gpu
 from poolalgo.distributed.graph import TaskGraph, forms_of

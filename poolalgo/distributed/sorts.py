@@ -6,7 +6,7 @@ from typing import Any
 from poolalgo.algorithms import sort as local
 from poolalgo.algorithms.operators import UFUNCS, computed_in, usual_result
 from poolalgo.algorithms.runs import reduce_by_key
-from poolalgo.algorithms.scan import flag
+from poolalgo.arrays.checks import flag
 from poolalgo.distributed.chunks import Chunk, back_beside, into_pool, on_gpu
 from poolalgo.distributed.exchange import exchange, rows_of
 from poolalgo.distributed.graph import TaskGraph, forms_of
