@@ -62,7 +62,8 @@ def held(stream=None):
         witness.cancel()
         flags[0] = 1
         ended.synchronize()
-    assert not flags[1], "something waited on the host for the busy stream:\n" + "".join(stack)
+        # Here, so that a check that failed because of the wait does not hide where that was.
+        assert not flags[1], "something waited on the host for the busy stream:\n" + "".join(stack)
 
 
 def run_python(code, *arguments, check=True, **environment):

@@ -27,6 +27,7 @@ def calls_outside_the_table():
     pa.prepare(pa.Vector(9, "f4").extend, pa.Vector(9, "f4"))
     pa.prepare(pa.transform, lambda a, b, c: a + b + c, *(pa.Vector(9, "f4") for _ in range(3)))
     pa.prepare(pa.merge, pa.empty(8 * large, "i4"), pa.empty(large, "i4"))
+    pa.prepare(pa.sort, pa.Vector.wrap(pa.empty((3, 3), "f4"), pa.zeros((), "i8")))
     pa.prepare(pa.full, 9, 1.5)
     pa.prepare(pa.arange, 9)
 
