@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gc
+import itertools
 import os
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import poolalgo as pa
 
@@ -64,6 +67,26 @@ def held(stream=None):
         ended.synchronize()
         # Here, so that a check that failed because of the wait does not hide where that was.
         assert not flags[1], "something waited on the host for the busy stream:\n" + "".join(stack)
+
+
+def fail_each_allocation(pool, call):
+    """Fail each of the call's allocations in turn, see that nothing leaks, and return its result when none does."""
+    cache = pool._core.cache
+    allocate, in_use = cache.allocate, pool.stats().in_use
+    for failing in itertools.count():
+        sizes = itertools.chain([0] * failing, [2**56], itertools.repeat(0))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(cache, "allocate", lambda size, *rest, sizes=sizes: allocate(next(sizes) or size, *rest))
+            try:
+                result = call()
+                break
+            except pa.OutOfMemory:
+                pass
+        if pool.stats().in_use != in_use:
+            gc.collect()
+        assert pool.stats().in_use == in_use
+    assert failing > 0
+    return result
 
 
 def run_python(code, *arguments, check=True, **environment):

@@ -1,7 +1,6 @@
 """Bad luck gives a right result or a clear error, and leaves the pool usable."""
 
 import gc
-import itertools
 import signal
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ import pytest
 
 import poolalgo as pa
 from poolalgo.runtime import compiler, observers
-from tests.support import assert_same, held, on_gpu, run_python
+from tests.support import assert_same, fail_each_allocation, held, on_gpu, run_python
 
 DATA = np.arange(1000, dtype="i4")
 SOURCE = compiler.Source('extern "C" __global__ void seven(int* x) { *x = 7; }', "seven")
@@ -40,23 +39,10 @@ ALLOCATING = {
 
 
 @pytest.mark.parametrize("name", ALLOCATING)
-def test_each_allocation_outside_the_algorithms_may_fail(pool, monkeypatch, name):
-    x, v, cache = pa.asarray(DATA), pa.Vector(1000, ("i4", "i4")), pool._core.cache
+def test_each_allocation_outside_the_algorithms_may_fail(pool, name):
+    x, v = pa.asarray(DATA), pa.Vector(1000, ("i4", "i4"))
     v.extend((x, x))
-    allocate, in_use = cache.allocate, pool.stats().in_use
-    for failing in itertools.count():
-        sizes = itertools.chain([0] * failing, [2**56], itertools.repeat(0))
-        with monkeypatch.context() as patch:
-            patch.setattr(cache, "allocate", lambda size, *rest, sizes=sizes: allocate(next(sizes) or size, *rest))
-            try:
-                ALLOCATING[name](x, v)
-                break
-            except pa.OutOfMemory:
-                pass
-        if pool.stats().in_use != in_use:
-            gc.collect()
-        assert pool.stats().in_use == in_use
-    assert failing > 0
+    fail_each_allocation(pool, lambda: ALLOCATING[name](x, v))
     assert_same(pa.to_host(v), (DATA, DATA))
 
 

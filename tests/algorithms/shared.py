@@ -4,15 +4,13 @@ TestShared = shared_checks(CASES)
 """
 
 import dataclasses
-import gc
-import itertools
 from collections.abc import Callable
 
 import numpy as np
 import pytest
 
 import poolalgo as pa
-from tests.support import assert_same, held, on_device, vector_of
+from tests.support import assert_same, fail_each_allocation, held, on_device, vector_of
 
 GUARD = 0x5A
 TABLE = {}  # Every case by name, for the tests that compile or audit them all.
@@ -192,27 +190,10 @@ def shared_checks(cases):
                     case.check(result, arguments)
 
         @every
-        def test_each_allocation_may_fail(self, case, pool, monkeypatch):
+        def test_each_allocation_may_fail(self, case, pool):
             arguments = case.arguments()
-            inputs, cache = case.as_vectors(arguments, 5), pool._core.cache
-            allocate, in_use = cache.allocate, pool.stats().in_use
-            for failing in itertools.count():
-
-                def allocate_or_fail(*request, turns=itertools.count(), failing=failing):  # noqa: B008
-                    return allocate(2**56, request[1]) if next(turns) == failing else allocate(*request)
-
-                with monkeypatch.context() as patch:
-                    patch.setattr(cache, "allocate", allocate_or_fail)
-                    try:
-                        result = case.call(*inputs)
-                        break
-                    except pa.OutOfMemory:
-                        pass
-                if pool.stats().in_use != in_use:
-                    gc.collect()
-                assert pool.stats().in_use == in_use
-            assert failing > 0
-            case.check(result, arguments)
+            inputs = case.as_vectors(arguments, 5)
+            case.check(fail_each_allocation(pool, lambda: case.call(*inputs)), arguments)
 
         if with_rows:
 
