@@ -1,6 +1,6 @@
 """A tree of every sequence of operations traced so far.
 
-A function is traced again on each call, and nearly always does what it did before. So the work of an operation
+Many functions are traced again on each call, and nearly always do what they did before. So an operation's work
 (promotion, casts, choosing how to pack its scalars) is done once and kept in a Step; a repeat is one dict look-up.
 Steps never change but for their two dicts, where a race between threads only does the same work twice.
 """
