@@ -9,7 +9,7 @@ from profiling.model import OURS, Case, Record, family
 
 # A call this long gains nothing from sharing a sample with others.
 LONG_CALL_SECONDS = 0.005
-EAGER_BATCHES = 15
+EAGER_BATCHES = 3
 
 
 def memory_of(contender: str) -> AbstractContextManager[None]:

@@ -16,6 +16,8 @@ from profiling.model import OURS, PEERS, Case, Gauge, Race, Record, family
 from profiling.peers import compute, pytorch
 from profiling.rows import ROWS
 
+EAGER_TURNS = 5  # Contenders take turns, so that each meets the host at its fast and its slow moments.
+
 
 def _start_cuda() -> None:
     pa.configure()
@@ -58,10 +60,11 @@ def _race(row: Race, peers: Collection[str], broken: Record, pipe: Connection) -
     with gpu.own_memory():
         case = row.case()
     results = dict(broken)
-    for name in _entrants(row, case, peers):
-        if name not in broken:
+    for name in _entrants(row, case, peers) * (EAGER_TURNS if row.eager else 1):
+        if name not in results or "us" in results[name]:
             pipe.send(("running", name))
-            results[name] = _attempt(measure, case, name, calls=row.calls, eager=row.eager)
+            result = _attempt(measure, case, name, calls=row.calls, eager=row.eager)
+            results[name] = min(result, results.get(name, result), key=lambda record: record.get("us", 0))
     return {"targets": dict(row.targets), "bytes_moved": case.bytes_moved, "contenders": results}
 
 
