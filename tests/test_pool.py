@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -149,6 +150,17 @@ def test_a_buffer_as_upstream_is_the_one_slab():
     with pytest.raises(pa.OutOfMemory):
         pa.empty(MiB, "u1")
     assert_same(pa.to_host(x), np.arange(1000))
+
+
+def test_closing_lets_go_of_the_upstream_at_once():
+    """Left to the cycle collector, its free would wait for the device in the middle of some later loop."""
+    with pa.configure(staging="1MiB"):
+        buffer = pa.zeros(MiB, "u1")
+    with pa.configure(upstream=buffer, staging="1MiB") as pool:
+        pa.zeros(KiB, "u1")
+    memory = weakref.ref(buffer)
+    del buffer
+    assert memory() is None and pool.stats().limit == MiB
 
 
 @every_kind

@@ -107,10 +107,11 @@ def test_wait_orders_on_the_device(x, by_event):
     assert_same(future.result(), DATA)
 
 
+@pytest.mark.parametrize("as_vector", [False, True])
 @pytest.mark.parametrize("trim", [False, True])
-def test_memory_in_use_on_another_stream_is_not_reused(pool, x, trim):
+def test_memory_in_use_on_another_stream_is_not_reused(pool, x, trim, as_vector):
     a, b = pa.Stream(), pa.Stream()
-    y = pa.copy(x, stream=a)
+    y = pa.select(x, x, stream=a) if as_vector else pa.copy(x, stream=a)
     b.wait(a)
     with held(b):
         result = pa.copy(y, stream=b)

@@ -1,57 +1,16 @@
 """An array whose length lives on the device."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from poolalgo.arrays.checks import device_array, whole_number
+from poolalgo.arrays.rows import HEADER, HEADER_BYTES, Rows
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.memory.pool import current_core
-from poolalgo.runtime.backend import Array, Backend, Shape, refuse_in_capture
+from poolalgo.runtime.backend import Array, Shape, refuse_in_capture
 from poolalgo.runtime.dtypes import DType, as_dtype
-
-_INT64 = np.dtype(np.int64)
-
-
-class Rows:
-    """Columns and their one count, shared by a Vector and the column Vectors that it unpacks into."""
-
-    def __init__(
-        self, backend: Backend, columns: Sequence[Array], header: Array, raises: bool, count: Array = None
-    ) -> None:
-        self.backend = backend
-        self.columns = columns
-        self.header = header  # The count, unless the user brought one, and then the number dropped.
-        self.raises = raises
-        self.users_count = count
-        self.arrays = [*columns, header] if count is None else [*columns, header, count]
-        self.descriptions: list[tuple[Any, tuple[int, int, int]]] = []
-
-    def move_to(self, columns: Sequence[Array]) -> None:
-        self.columns, self.arrays, self.descriptions = columns, [*columns, self.header], []
-
-    def describe(self) -> list[tuple[Any, tuple[int, int, int]]]:
-        """Each column's leaf and addresses, as a Call wants them. Kept, since they seldom change."""
-        address_of, width = self.backend.address_of, len(self.columns)
-        header = address_of(self.header)
-        count = header if self.users_count is None else address_of(self.users_count)
-        described = []
-        for index, x in enumerate(self.columns):
-            address = address_of(x)
-            leaf = self.backend.describe(x), address & 15, (index, width, self.raises)
-            described.append((leaf, (address, count, header + 8)))
-        self.descriptions = described
-        return described
-
-    @functools.cached_property
-    def count(self) -> Array:
-        return (self.header[:1] if self.users_count is None else self.users_count).reshape(())
-
-    @functools.cached_property
-    def dropped(self) -> Array:
-        return self.header[1:].reshape(())
 
 
 class Vector:
@@ -83,7 +42,7 @@ class Vector:
         raises, backend = _raises(on_overflow), current_core().backend
         columns = [device_array("data", x, stream) for x in (data if isinstance(data, tuple) else (data,))]
         count = device_array("count", count, stream)
-        if count.dtype != _INT64 or count.size != 1 or backend.address_of(count) % 8:
+        if count.dtype != np.int64 or count.size != 1 or backend.address_of(count) % 8:
             raise ArgumentTypeError(
                 f"count has dtype {count.dtype} and shape {count.shape}; it must be one aligned int64"
             )
@@ -123,10 +82,10 @@ class Vector:
         backend = current_core().backend
         backend.check_device("the Vector", rows.backend.device)
         lane = backend.lane_for_work(stream)
-        backend.set_bytes(backend.address_of(rows.header), 0, 16, lane)
+        backend.set_bytes(backend.address_of(rows.header), 0, HEADER_BYTES, lane)
         if rows.users_count is not None:
             backend.set_bytes(backend.address_of(rows.users_count), 0, 8, lane)
-        backend.keep(rows.arrays, lane)
+        backend.keep(rows.memory, lane)
 
     def extend(self, x: Any, *, stream: Any = None) -> None:
         """Append the rows of an array, a Vector, host data, or a tuple of them with one for each column."""
@@ -151,7 +110,7 @@ class Vector:
             return
         if rows.users_count is not None:
             raise StateError("this Vector wraps your own memory and cannot move: wrap a larger array")
-        if any(graph._holds(rows.header) for graph in list(core.graphs)):
+        if any(graph._holds(rows) for graph in list(core.graphs)):
             raise StateError("a graph uses this Vector's memory: close the graph, reserve, and capture again")
         lane = core.backend.lane_for_work(stream)
         columns = [core.empty((n, *x.shape[1:]), x.dtype, lane) for x in rows.columns]
@@ -218,6 +177,6 @@ def _item(dtype: Any) -> tuple[DType, Shape]:
 def _zero_header(stream: Any) -> Array:
     core = current_core()
     lane = core.backend.lane_for_work(stream)
-    header = core.empty((2,), _INT64, lane)
-    core.backend.set_bytes(core.backend.address_of(header), 0, 16, lane)
+    header = core.empty(*HEADER, lane)
+    core.backend.set_bytes(core.backend.address_of(header), 0, HEADER_BYTES, lane)
     return header

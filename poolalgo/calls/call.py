@@ -117,7 +117,7 @@ class Call:
                     leaf, addresses = descriptions[index]
                     leaves.append(leaf)
                     self.addresses += addresses
-                self.arrays += rows.arrays
+                self.arrays += rows.memory
                 return x._is_tuple
             if isinstance(x, tuple):
                 if not 0 < len(x) <= MOST_COLUMNS:

@@ -2,13 +2,11 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from poolalgo.arrays.vector import Rows, vector_over
+from poolalgo.arrays.rows import HEADER_BYTES, ResultRows
+from poolalgo.arrays.vector import vector_over
 from poolalgo.calls.arguments import Ref
 from poolalgo.calls.host_run import run_on_host
 from poolalgo.calls.layouts import Overlaps
@@ -17,8 +15,8 @@ from poolalgo.calls.plan import HostVersion, Plan
 from poolalgo.calls.results import Fresh
 from poolalgo.memory.cache import SCRATCH
 from poolalgo.memory.pool import PoolCore
-from poolalgo.runtime.backend import Array, Backend, Lane, Shape
-from poolalgo.runtime.dtypes import DType, to_word
+from poolalgo.runtime.backend import Backend, Lane
+from poolalgo.runtime.dtypes import to_word
 
 _MOST_BINDINGS = 16
 
@@ -28,12 +26,16 @@ class Routine:
         plan.results.deliver(plan.doubtful_lengths())
         outputs = [layout for part in plan.results.given for layout in part or ()]
         self._overlaps = Overlaps(outputs, list(plan.inputs.values()))
-        self._padding = [0] * (plan.slots - plan.stop.slot - 1)
-        self._arrays: list[tuple[int, int, Shape, DType]] = []
+        self._slots = plan.slots
+        self._filled = list(
+            range(plan.stop.slot + 1)
+        )  # The slot of each value, in the order that `run` has them.
+        self._result_sizes: list[int] = []
         makers = [fresh and self._maker(core.backend, fresh) for fresh in plan.results.fresh]
         self._makers = makers if any(makers) else None
-        self._scratch = plan.allocations()
-        self.scratch_bytes = sum(allocation.size for allocation in self._scratch)
+        self._scratch = [(size, zeros) for _, size, zeros in plan.allocations()]
+        self._filled += [allocation.slot for allocation in plan.allocations()]
+        self.scratch_bytes = sum(size for size, _ in self._scratch)
         self._scalars = [
             s for s in operands if isinstance(s, Scalar) and isinstance(s.source, Ref) and s.dtype is not None
         ]
@@ -49,46 +51,59 @@ class Routine:
     def run(self, core: PoolCore, lane: Lane, values: list[Any], dry: bool) -> list[Any] | None:
         """Allocate, then launch, so that a failure changes nothing. Returns the new parts of the result, if any."""
         values.append(lane.capture.stop if lane.capture else 0)
-        values += self._padding
         cache, backend = core.cache, core.backend
-        arrays = []
-        for slot, size, shape, dtype in self._arrays:
-            values[slot] = address = size and cache.allocate(size, lane)
-            arrays.append(backend.own(address, size, shape, dtype, cache.free))
-        launching = False
+        leases, scratch = [], []
+        for size in self._result_sizes:
+            leases.append(lease := core.lease(size, lane))
+            values.append(lease.ptr if lease else 0)
         try:
-            for slot, size, zeros in self._scratch:
-                values[slot] = cache.allocate(size, lane, zeros)
+            for size, zeros in self._scratch:
+                scratch.append(block := cache.allocate(size, lane, zeros))
+                values.append(block.address)
             key = tuple(values)
             work = self._bound.get(key) or self._bind(core, key)
-            if not dry:
-                launching = True
-                backend.launch(work, lane)
-                launching = False
+            try:
+                if not dry:
+                    backend.launch(work, lane)
+            except BaseException:
+                for block in scratch:
+                    block.bin = max(block.bin, 0)  # Half a call may not have left its zeros as zeros.
+                raise
         finally:
-            for slot, _, zeros in self._scratch:
-                if values[slot]:
-                    if launching and zeros:
-                        cache.spoil(values[slot])
-                    cache.free(values[slot], SCRATCH)
-        return self._makers and [make and make(arrays) for make in self._makers]
+            while scratch:  # The last first, which is how the cache hands them out again at least cost.
+                cache.freed[scratch.pop().address] = SCRATCH
+        if self._makers is None:
+            return None
+        parts = []
+        for make in self._makers:
+            parts.append(make and make(leases))
+        return parts
 
-    def _maker(self, backend: Backend, fresh: Fresh) -> Callable[[list[Array]], Any]:
-        """Lists the part's arrays for `run` to allocate, and returns what puts them in the part's form."""
-        first, is_tuple = len(self._arrays), fresh.is_tuple
-        for layout in fresh.layouts:
-            size = math.prod(layout.shape) * layout.dtype.itemsize
-            self._arrays.append((layout.address.slot, size, layout.shape, layout.dtype))
-        end = len(self._arrays)
+    def _maker(self, backend: Backend, fresh: Fresh) -> Callable[[list[Any]], Any]:
+        """Lists the part's blocks for `run` to allocate, and returns what makes the part from their leases."""
+        first, is_tuple, array_over = len(self._result_sizes), fresh.is_tuple, backend.array_over
+        self._filled += [x.address.slot for x in fresh.layouts]
+        self._result_sizes += [math.prod(x.shape) * x.dtype.itemsize for x in fresh.layouts]
         if fresh.header is None:
-            return (lambda arrays: tuple(arrays[first:end])) if is_tuple else operator.itemgetter(first)
-        self._arrays.append((fresh.header, 16, (2,), np.dtype(np.int64)))
-        indices = range(end - first)
-        return lambda arrays: vector_over(Rows(backend, arrays[first:end], arrays[end], True), indices, is_tuple)
+            columns = [(index, x.shape, x.dtype) for index, x in enumerate(fresh.layouts, first)]
+            if is_tuple:
+                return lambda leases: tuple([array_over(leases[at], shape, dtype) for at, shape, dtype in columns])
+            _, shape, dtype = columns[0]
+            return lambda leases: array_over(leases[first], shape, dtype)
+        self._filled.append(fresh.header)
+        self._result_sizes.append(HEADER_BYTES)
+        own, indices = slice(first, len(self._result_sizes)), range(len(fresh.layouts))
+        leaves = [
+            ((x.dtype, x.shape, x.strides, backend.device), 0, (index, len(indices), True))
+            for index, x in enumerate(fresh.layouts)
+        ]
+        return lambda leases: vector_over(ResultRows(backend, leaves, leases[own]), indices, is_tuple)
 
     def _bind(self, core: PoolCore, key: tuple[Any, ...]) -> Any:
-        self._overlaps.check(key)
-        values = list(key)
+        values = [0] * self._slots
+        for slot, value in zip(self._filled, key, strict=True):
+            values[slot] = value
+        self._overlaps.check(values)
         for scalar in self._scalars:
             slot = scalar.source.slot  # type: ignore[union-attr]
             values[slot] = to_word(scalar.convert(values[slot]))

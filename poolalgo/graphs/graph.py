@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from poolalgo.arrays.checks import device_array, whole_number
+from poolalgo.arrays.rows import Rows
 from poolalgo.arrays.vector import Vector
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.graphs.holdings import Holdings
@@ -85,10 +86,10 @@ class Graph:
                 holdings.release()
                 self._core.backend.faults.raise_pending()
 
-    def _holds(self, array: Array) -> bool:
-        """Whether it is an operand, or was allocated during the capture."""
-        holdings, address = self._holdings, self._core.backend.base_address_of(array)
-        return any(item is array for item in holdings.objects) or any(b.address == address for b in holdings.blocks)
+    def _holds(self, rows: Rows) -> bool:
+        """Whether they are an operand, or were allocated during the capture."""
+        holdings, header, address = self._holdings, rows.memory[-1], rows.backend.address_of(rows.header)
+        return any(item is header for item in holdings.objects) or any(b.address == address for b in holdings.blocks)
 
     def _abandon(self) -> None:
         """The pool is closing, and the device is idle."""

@@ -5,6 +5,7 @@ Everything else here is about blocks that a second lane or a graph has used.
 """
 
 import collections
+import functools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -23,18 +24,19 @@ MOST_PENDING = 16
 MOST_USERS = 64
 LEAST_CACHE_BOUND = 32 << 20
 POISON = 0xA5
-SCRATCH = None  # The value in `Cache.freed` of a block that no graph can refer to unless the graph allocated it.
+OWNED, SCRATCH = range(2)  # The values in `Cache.freed`. No graph refers to scratch, unless the graph allocated it.
 
 _get_tag = current_tag.get
 
 
 class Block:
-    __slots__ = ("address", "bin", "dropped", "graphs", "lane", "size", "tag", "users")
+    __slots__ = ("address", "bin", "dropped", "free", "graphs", "lane", "size", "tag", "users")
 
-    def __init__(self, address: int, size: int, bin: int, lane: Lane) -> None:
+    def __init__(self, address: int, size: int, bin: int, lane: Lane, freed: "Freed") -> None:
         self.address = address
+        self.free = functools.partial(freed.__setitem__, address, OWNED)  # A finalizer that runs no Python code.
         self.size = size
-        self.bin = bin  # Its size class; negated for a block of zeros; 0 if it is not to be cached.
+        self.bin = bin  # Its size class; negated for a block of zeros; 0 if it is not to be used again as it is.
         self.lane = lane
         self.tag = ""
         self.users: set[Lane] | None = None  # Other lanes that have used it.
@@ -42,7 +44,7 @@ class Block:
         self.dropped = False  # and whether only they do.
 
 
-class Freed(dict[int, int | None]):
+class Freed(dict[int, int]):
     """Addresses whose owners are gone. Finalizers may run anywhere, so all that they do is add to this.
 
     Each array refers to it, and it to the supply, so an array stays valid after its pool has closed.
@@ -62,7 +64,6 @@ class Cache:
         self.live: dict[int, Block] = {}
         self.freed = Freed()
         self.freed.supply = supply
-        self.free = self.freed.__setitem__
         # Finalizers add clean-ups here; each is tried now and then, until it returns True.
         self.cleanups: collections.deque[Callable[[], bool]] = collections.deque()
         self.closed = False
@@ -75,21 +76,26 @@ class Cache:
         self._in_use = self._peak = self._peak_with_direct = 0
         self._allocations = self._misses = 0
 
-    def allocate(self, request: int, lane: Lane, zeros: bool = False) -> int:
+    def allocate(self, request: int, lane: Lane, zeros: bool = False) -> Block:
         """`zeros` asks for a block of zeros, which the caller must leave all zeros again."""
         bin = -size_class(request) if zeros else size_class(request)
-        with self.lock:
-            if freed := self.freed:
-                # A loop mostly asks for what it has just freed. That block can simply stay in use.
+        # A loop mostly asks for what it has just freed. That block can simply stay in use, and needs no lock: it
+        # belongs to whoever pops its address.
+        if freed := self.freed:
+            try:
                 address, origin = freed.popitem()
                 block = self.live[address]
-                is_plain = block.users is None and not (block.graphs or self._captures or observers.active)
+            except KeyError:  # Another thread came first, or closed the pool.
+                pass
+            else:
+                is_plain = not (block.users or block.graphs or self._captures or observers.active)
                 if block.bin == bin and block.lane is lane and is_plain:
                     block.tag = _get_tag()
                     self._allocations += 1
-                    return address
+                    return block
                 freed[address] = origin
-                self.collect()
+        with self.lock:
+            self.collect()
             shelf = self._shelves.get(lane)
             blocks = shelf and shelf.get(bin)
             misses = self._misses
@@ -103,18 +109,19 @@ class Cache:
             if observers.active:
                 for observer in observers.active:
                     observer.allocated(self, block.address, block.size, lane.name, block.tag, misses == self._misses)
-        return block.address
+        return block
 
     def collect(self) -> None:
         """Take in what has been freed. The caller holds the lock."""
         freed = self.freed
         while freed:
-            address, origin = freed.popitem()
-            block = self.live.get(address)
-            if block is None:
+            try:
+                address, origin = freed.popitem()
+                block = self.live[address]
+            except KeyError:  # See `allocate`.
                 continue
             if self._captures:
-                self._offer_to_captures(block, origin is SCRATCH)
+                self._offer_to_captures(block, origin == SCRATCH)
             if block.graphs:
                 block.dropped = True
                 continue
@@ -198,7 +205,7 @@ class Cache:
         if before is not None and (growth := (supply.usage().reserved or 0) - before) > 0:
             for observer in observers.active:
                 observer.grew(self, growth)
-        return Block(address, size, bin, lane)
+        return Block(address, size, bin, lane, self.freed)
 
     def _refresh(self) -> None:
         """Take in whatever has become free without anybody saying so."""
@@ -247,10 +254,13 @@ class Cache:
             return self._held < before
 
     def claim(self, items: Sequence[Any], lane: Lane) -> Sequence[Any]:
-        """Note that the work on `lane` so far uses the items that are arrays of this pool, and return the others."""
-        array_type, base_address_of, others = self.backend.array_type, self.backend.base_address_of, []
+        """Note that the work on `lane` so far uses the items that are this pool's memory, and return the others."""
+        backend, others = self.backend, []
         for item in items:
-            block = self.live.get(base_address_of(item)) if isinstance(item, array_type) else None
+            if isinstance(item, backend.array_type):
+                block = self.live.get(backend.base_address_of(item))
+            else:
+                block = self.live.get(item.ptr) if type(item) is backend.lease else None
             if block is None:
                 others.append(item)
             elif block.lane is not lane and (block.users is None or lane not in block.users):
@@ -264,10 +274,6 @@ class Cache:
                 block.users = {lane}  # First, so that a thread that uses one of them from here on adds it again.
                 users = {user for user in users if not self.backend.is_idle(user)}
             block.users = {lane, *users}
-
-    def spoil(self, address: int) -> None:
-        """A block of zeros may no longer be one."""
-        self.live[address].bin = 0
 
     def is_capturing(self) -> bool:
         return bool(self._captures)
@@ -305,7 +311,7 @@ class Cache:
                 block.graphs -= 1
                 if block.dropped and not block.graphs:
                     block.dropped = False
-                    self.free(block.address, SCRATCH)
+                    self.freed[block.address] = SCRATCH
 
     def stats(self) -> Stats:
         with self.lock:
@@ -341,4 +347,3 @@ class Cache:
             self._shelves.clear()
             self.live = {}
             self.freed = Freed()
-            self.free = self.freed.__setitem__

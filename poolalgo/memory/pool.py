@@ -20,7 +20,7 @@ from poolalgo.memory.staging import Staging
 from poolalgo.memory.stats import Stats
 from poolalgo.memory.supply import HostSupply, Supply
 from poolalgo.runtime import devices, observers
-from poolalgo.runtime.backend import Array, Backend, Lane, Shape, refuse_in_capture
+from poolalgo.runtime.backend import Array, Backend, Lane, Lease, Shape, refuse_in_capture
 from poolalgo.runtime.dtypes import DType
 
 _lock = threading.RLock()
@@ -62,9 +62,14 @@ class PoolCore:
                 f"{format_size(self.backend.total_memory)} in all: configure a smaller size, or free that memory"
             ) from None
 
+    def lease(self, size: int, lane: Lane) -> Lease | None:
+        if not size:
+            return None
+        block = self.cache.allocate(size, lane)
+        return self.backend.lease(block.address, size, block.free, self.backend.device)
+
     def empty(self, shape: Shape, dtype: DType, lane: Lane) -> Array:
-        size, free = math.prod(shape) * dtype.itemsize, self.cache.free
-        return self.backend.own(size and self.cache.allocate(size, lane), size, shape, dtype, free)
+        return self.backend.array_over(self.lease(math.prod(shape) * dtype.itemsize, lane), shape, dtype)
 
     def serving_cupy(self) -> contextlib.AbstractContextManager[Any]:
         """Inside the block, this thread's CuPy arrays come from the pool whether it is shared or not."""
@@ -103,6 +108,8 @@ class PoolCore:
         self.final_stats = self.stats()
         self.cache.close()
         self.plans.clear()
+        # This object waits for the cycle collector, and freeing the user's upstream then would stall some later loop.
+        self.settings = dataclasses.replace(self.settings, resource=None, slab=None)
         self.resource = self.cupy_allocator = None
         self.backend.synchronize()  # Frees the staging memory.
 

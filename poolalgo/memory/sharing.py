@@ -53,7 +53,7 @@ def cupy_allocator(cache: Cache) -> Callable[[int], Any]:
     """What `cupy.cuda.set_allocator` takes."""
     from poolalgo.runtime.gpu.leases import allocator
 
-    return allocator(cache.backend, cache.allocate, cache.free)  # type: ignore[arg-type]
+    return allocator(cache.backend, cache.allocate)  # type: ignore[arg-type]
 
 
 def share_with_cupy(device: int | str, allocator: Callable[[int], Any] | None) -> None:

@@ -77,6 +77,12 @@ class Launch(NamedTuple):
     first_word: int = 0
 
 
+class Lease(Protocol):
+    """Memory that is freed when this object, and every array over it, is gone."""
+
+    ptr: int
+
+
 class Mark(Protocol):
     """A point in a stream."""
 
@@ -102,6 +108,7 @@ class Backend(abc.ABC):
     device: int | str
     xp: Any
     array_type: type
+    lease: Callable[[int, int, Callable[[], None], Any], Lease]  # A class: (address, size, free, device).
     multiprocessors: int
     shared_bytes: int  # The most shared memory that a block can have.
     total_memory: int
@@ -162,8 +169,8 @@ class Backend(abc.ABC):
         """Host memory that the device can reach at the same address."""
 
     @abc.abstractmethod
-    def own(self, address: int, size: int, shape: Shape, dtype: DType, free: Callable[[int, int], None]) -> Array:
-        """An array that calls `free(address, 0)` when it and its views are gone."""
+    def array_over(self, lease: Lease | None, shape: Shape, dtype: DType) -> Array:
+        """An array at the start of leased memory. One of no bytes needs none."""
 
     @abc.abstractmethod
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:

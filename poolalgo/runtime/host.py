@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.backend import Array, Backend, Condition, Lane, Mark, Recording, Shape
+from poolalgo.runtime.backend import Array, Backend, Condition, Lane, Lease, Mark, Recording, Shape
 from poolalgo.runtime.dtypes import DType
 from poolalgo.runtime.foreign import is_tensor, tensor_layout
 
@@ -34,12 +34,12 @@ class _Memory:
 
 
 class _Lease:
-    def __init__(self, address: int, free: Callable[[int, int], None]) -> None:
-        self.address = address
-        self.free = free
+    def __init__(self, address: int, size: int, free: Callable[[], None], device: str) -> None:
+        self.ptr = address
+        self._free = free
 
     def __del__(self) -> None:
-        self.free(self.address, 0)
+        self._free()
 
 
 def view(address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> NDArray[Any]:
@@ -84,6 +84,7 @@ class HostBackend(Backend):
     device = "cpu"
     xp = np
     array_type = np.ndarray
+    lease = _Lease
     multiprocessors = 132  # Calls are planned as for a large GPU, so that they take as much scratch as they do there.
     shared_bytes = 227 << 10
     runs_kernels = False
@@ -136,8 +137,8 @@ class HostBackend(Backend):
     def pinned(self, size: int) -> NDArray[np.uint8]:
         return np.empty(size, np.uint8)
 
-    def own(self, address: int, size: int, shape: Shape, dtype: DType, free: Callable[[int, int], None]) -> Array:
-        return view(address, shape, dtype, None, _Lease(address, free) if size else None)
+    def array_over(self, lease: Lease | None, shape: Shape, dtype: DType) -> Array:
+        return view(lease.ptr if lease else 0, shape, dtype, None, lease)
 
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:
         return view(address, shape, dtype, strides, owner)

@@ -129,20 +129,21 @@ def shared_checks(cases):
             pa.current_pool().close()
             monkeypatch.setenv("POOLALGO_DEBUG", "1")  # Each piece of scratch is then a block of its own.
             cache, taken = pa.configure(staging="4MiB")._core.cache, []
-            allocate, free = cache.allocate, cache.free
+            allocate = cache.allocate
 
             def allocate_with_guard(size, lane, zeros=False):
-                address = allocate(size + 256, lane, zeros)
-                cache.backend.set_bytes(address + size, GUARD, 256, lane)
-                taken.append((address, size, zeros))
-                return address
+                block = allocate(size + 256, lane, zeros)
+                block.graphs += 1  # So that it is never given back.
+                cache.backend.set_bytes(block.address + size, GUARD, 256, lane)
+                taken.append((block.address, size, zeros))
+                return block
 
             for n in (case.usual_size, *(size + 1 for size in case.thresholds[-1:])):
                 arguments = case.arguments(n)
                 inputs = on_device(arguments)
-                cache.allocate, cache.free = allocate_with_guard, lambda address, device: None
+                cache.allocate = allocate_with_guard
                 result = case.call(*inputs)
-                cache.allocate, cache.free = allocate, free
+                cache.allocate = allocate
                 case.check(result, arguments)
             for address, size, zeros in taken:
                 assert (pa.to_host(pa.from_pointer(address + size, 256, "u1")) == GUARD).all()

@@ -17,17 +17,29 @@ from cupy.cuda.memory import MemoryPointer, UnownedMemory
 from numpy.typing import NDArray
 
 from poolalgo.errors import ArgumentError, ArgumentTypeError, CudaError, StateError
-from poolalgo.runtime.backend import Array, Backend, Lane, Launch, Mark, Recording, Shape, open_captures, this_thread
+from poolalgo.runtime.backend import (
+    Array,
+    Backend,
+    Lane,
+    Launch,
+    Lease,
+    Mark,
+    Recording,
+    Shape,
+    open_captures,
+    this_thread,
+)
 from poolalgo.runtime.compiler import Source
 from poolalgo.runtime.dtypes import DType
 from poolalgo.runtime.foreign import span
 from poolalgo.runtime.gpu import graphs, intake, kernels
 from poolalgo.runtime.gpu.driver import LEGACY_STREAM, PER_THREAD_STREAM, CudaMark, PinnedMemory, check, is_ready
-from poolalgo.runtime.gpu.leases import lease
+from poolalgo.runtime.gpu.leases import CudaLease, nothing
 
 _MOST_SPARE_EVENTS = 4096
 _DEAD_GRAPHS_AT_ONCE = 64
 _OLDEST_ARCHITECTURE = 80
+_NO_CHANGE = contextlib.nullcontext()
 
 
 class _ThreadState(threading.local):
@@ -39,6 +51,7 @@ class CudaBackend(Backend):
     device: int
     xp = cupy
     array_type = cupy.ndarray
+    lease = CudaLease
     runs_kernels = True
 
     def __init__(self, device: int) -> None:
@@ -74,8 +87,13 @@ class CudaBackend(Backend):
         self._core.set_current()
         self._thread.has_context = True
 
+    def _active(self) -> contextlib.AbstractContextManager[None]:
+        """Inside the block, this device is current."""
+        is_current = self._thread.has_context and cupy.cuda.runtime.getDevice() == self.device
+        return _NO_CHANGE if is_current else self._switched()
+
     @contextlib.contextmanager
-    def _active(self) -> Iterator[None]:
+    def _switched(self) -> Iterator[None]:
         with cupy.cuda.Device(self.device):
             self._core.set_current()
             yield
@@ -150,7 +168,7 @@ class CudaBackend(Backend):
     @contextlib.contextmanager
     def making_current(self, lane: Lane) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._active())
+            stack.enter_context(self._switched())
             stack.callback(get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
             stack.enter_context(lane.native)
             if (torch := _torch_in_use()) and lane.capture is None:
@@ -162,21 +180,16 @@ class CudaBackend(Backend):
             yield
 
     def mark(self, lane: Lane) -> Mark:
-        if not self._thread.has_context or cupy.cuda.runtime.getDevice() != self.device:
-            with self._active():
-                return self._mark(lane)
-        return self._mark(lane)
-
-    def _mark(self, lane: Lane) -> Mark:
         spare = self._spare_events
-        try:
-            event = spare.pop()
-            while len(spare) > _MOST_SPARE_EVENTS:
-                check(cu.cuEventDestroy(spare.pop()))
-        except IndexError:
-            event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        mark = CudaMark(event, spare)
-        check(cu.cuEventRecord(event, self._for_ordering(lane)))
+        with self._active():
+            try:
+                event = spare.pop()
+                while len(spare) > _MOST_SPARE_EVENTS:
+                    check(cu.cuEventDestroy(spare.pop()))
+            except IndexError:
+                event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            mark = CudaMark(event, spare)
+            check(cu.cuEventRecord(event, self._for_ordering(lane)))
         return mark
 
     def _for_ordering(self, lane: Lane) -> Any:
@@ -188,10 +201,7 @@ class CudaBackend(Backend):
             return is_ready(cu.cuStreamQuery(self._for_ordering(lane)))
 
     def wait_on_device(self, lane: Lane, mark: Any) -> None:
-        if not self._thread.has_context or cupy.cuda.runtime.getDevice() != self.device:
-            with self._active():
-                check(cu.cuStreamWaitEvent(self._for_ordering(lane), mark.event, 0))
-        else:
+        with self._active():
             check(cu.cuStreamWaitEvent(self._for_ordering(lane), mark.event, 0))
 
     def refuse_foreign_capture(self, lane: Lane) -> None:
@@ -212,8 +222,8 @@ class CudaBackend(Backend):
     def pinned(self, size: int) -> NDArray[np.uint8]:
         return np.asarray(PinnedMemory(size, self._dead_pinned))
 
-    def own(self, address: int, size: int, shape: Shape, dtype: DType, free: Callable[[int, int], None]) -> Array:
-        return cupy.ndarray(shape, dtype, lease(address, size, self.device, free))
+    def array_over(self, lease: Lease | None, shape: Shape, dtype: DType) -> Array:
+        return cupy.ndarray(shape, dtype, MemoryPointer(lease, 0) if lease else nothing(self.device))
 
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:
         low, high = span(shape, strides, dtype.itemsize) if strides else (0, int(np.prod(shape)) * dtype.itemsize)

@@ -12,35 +12,30 @@ if TYPE_CHECKING:
     from poolalgo.runtime.gpu.backend import CudaBackend
 
 
-class _Lease(UnownedMemory):  # type: ignore[misc]
+class CudaLease(UnownedMemory):  # type: ignore[misc]
     """CuPy's PythonFunctionAllocator will not do: in a reference cycle, it loses its callback before it calls it.
 
-    The owner is the function that frees it.
+    The owner is the function that frees it. Python gets a finalizer through the class's descriptor, so it calls that
+    function directly.
     """
 
     __slots__ = ()
-
-    def __del__(self) -> None:
-        self._owner(self.ptr, 0)
+    __del__ = UnownedMemory._owner
 
 
-def lease(address: int, size: int, device: int, free: Callable[[int, int], None]) -> Any:
-    """A pointer that calls `free(address, 0)` when the last array over it is gone."""
-    if not size:
-        return MemoryPointer(UnownedMemory(0, 0, None, device), 0)
-    return MemoryPointer(_Lease(address, size, free, device), 0)
+def nothing(device: int) -> Any:
+    """The pointer of an array of no bytes."""
+    return MemoryPointer(UnownedMemory(0, 0, None, device), 0)
 
 
-def allocator(
-    backend: "CudaBackend", allocate: Callable[[int, Lane], int], free: Callable[[int, int], None]
-) -> Callable[[int], Any]:
-    """What `cupy.cuda.set_allocator` takes. `current_lane` and `lease` are inlined, since every call shows."""
+def allocator(backend: "CudaBackend", allocate: Callable[[int, Lane], Any]) -> Callable[[int], Any]:
+    """What `cupy.cuda.set_allocator` takes. The usual case of `current_lane` is inlined, since every call shows."""
     device, attribute = backend.device, backend.lane_attribute
 
     def malloc(size: int) -> Any:
         if not size:
-            return lease(0, 0, device, free)
-        lane = get_current_stream(device).__dict__.get(attribute) or backend.current_lane()
-        return MemoryPointer(_Lease(allocate(size, lane), size, free, device), 0)
+            return nothing(device)
+        block = allocate(size, getattr(get_current_stream(device), attribute, None) or backend.current_lane())
+        return MemoryPointer(CudaLease(block.address, size, block.free, device), 0)
 
     return malloc
