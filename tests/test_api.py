@@ -120,7 +120,7 @@ ERRORS = {
 
 COMMANDS = {
     "demo": "--points --steps --device",
-    "run": "--size --report --trace --device script arguments",
+    "run": "--size --report --trace --device script",
     "report": "trace -o --output",
     "doctor": "--device",
 }

@@ -168,6 +168,24 @@ def test_run_lets_a_script_configure_its_own_pool(run):
     assert pa.configure is before
 
 
+def test_run_goes_on_watching_after_a_configure_that_failed(run):
+    script = """
+        import contextlib, poolalgo as pa
+        with contextlib.suppress(pa.ArgumentError):
+            pa.configure("lots")
+        pa.to_host(pa.empty(2 << 20, "u1"))
+    """
+    code, _, error = run(script, "--size", "8MiB")
+    assert code == 0 and "script.py:4: pa.to_host" in error
+    assert "8 MiB" in error and 'pa.configure("3MiB")' in error and "a pool of its own" not in error
+
+
+@pytest.mark.parametrize("options", [(), ("--",)])
+@pytest.mark.parametrize("arguments", [[], ["--", "-x"], ["-h", "--", "--"]])
+def test_run_passes_the_arguments_on_as_they_are(run, options, arguments):
+    assert run("import sys; print(sys.argv[1:])", *options, arguments=arguments)[:2] == (0, f"{arguments}\n")
+
+
 @pytest.mark.gpu
 def test_run_on_a_cupy_script(run):
     script = """
@@ -215,7 +233,8 @@ def test_doctor_gives_the_fix_for_a_bad_cache_and_a_wrong_result(command, tmp_pa
     assert code == 1 and "set POOLALGO_CACHE_DIR" in out and "a wrong result" in out and "Problems found: 2" in out
 
 
-def test_doctor_gives_the_fix_for_an_old_driver_an_old_card_and_a_missing_package(command, monkeypatch):
+@pytest.fixture
+def old_machine(monkeypatch):
     def answering(value):
         return lambda answer, *arguments: answer.__setitem__(0, value(*arguments))
 
@@ -229,6 +248,9 @@ def test_doctor_gives_the_fix_for_an_old_driver_an_old_card_and_a_missing_packag
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     monkeypatch.setitem(sys.modules, "rmm", None)
     monkeypatch.delenv("POOLALGO_DEVICE", raising=False)
+
+
+def test_doctor_gives_the_fix_for_an_old_driver_an_old_card_and_a_missing_package(command, old_machine):
     code, out, _ = command("doctor", "--device", "5")
     lines = [" ".join(line.split()) for line in out.splitlines()]
     fixes = {line: lines[index + 1] for index, line in enumerate(lines) if line.startswith("FAIL")}
@@ -236,3 +258,9 @@ def test_doctor_gives_the_fix_for_an_old_driver_an_old_card_and_a_missing_packag
     assert "release 580 or later" in fixes["FAIL driver for CUDA 12.4"]
     assert "sm_80" in fixes["FAIL GPU 0 Tesla T4, sm_75"]
     assert ".[cu13]" in fixes["FAIL rmm-cu13 missing"]
+
+
+def test_doctor_passes_an_old_machine_once_it_is_set_to_the_host(command, old_machine, monkeypatch):
+    monkeypatch.setenv("POOLALGO_DEVICE", "cpu")
+    code, out, _ = command("doctor")
+    assert code == 0 and "sm_75" in out and "No problems found" in out

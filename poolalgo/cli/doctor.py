@@ -57,8 +57,9 @@ def main(options: argparse.Namespace) -> int:
 def _checks(device: int | str | None) -> Iterator[Check]:
     yield Check("poolalgo", f"{_version('poolalgo')}, Python {platform.python_version()}, NumPy {np.__version__}")
     driver = list(_driver())
-    yield from driver
     on_host = str(os.environ.get("POOLALGO_DEVICE", "") if device is None else device).strip().lower() == "cpu"
+    for check in driver:
+        yield Check(check.name, f"{check.found}; not needed on the host back end") if on_host and check.fix else check
     yield from _packages(needed=not on_host and any(check.name.startswith("GPU") for check in driver))
     yield _kernel_cache()
     yield from _self_test(device)

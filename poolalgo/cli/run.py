@@ -31,18 +31,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write the report")
     parser.add_argument("--trace", type=Path, metavar="FILE.json", help="also save the trace")
     add_device(parser)
-    parser.add_argument("script", type=Path, metavar="script.py")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="the script's arguments")
+    # One list, since argparse would swallow a "--" between a script and separate arguments.
+    parser.add_argument("script", nargs=argparse.PARSER, metavar="script.py", help="the script, and its own arguments")
 
 
 class _Watch:
     """Audits the run and records its pool. A script that calls `configure` itself gets its own pool instead."""
 
-    def __init__(self, pool: pa.Pool, lines: bool) -> None:
+    def __init__(self, size: str | None, device: int | str | None, lines: bool) -> None:
         self.audits: list[pa.Audit] = []
         self.stack = contextlib.ExitStack()
-        self.ours, self._lines = pool, lines
-        self._start(pool)
+        self._size, self._device, self._lines = size, device, lines
+        self._open_ours()
+
+    def _open_ours(self) -> None:
+        self.ours = configure(self._size, device=self._device)
+        self._start(self.ours)
 
     def _start(self, pool: pa.Pool) -> None:
         self.stack.close()
@@ -54,12 +58,21 @@ class _Watch:
             self.stack.close()  # Closing our pool is no wait of the script's.
             self.ours.close()
         options.setdefault("device", self.ours.device)
-        self._start(configure(*arguments, **options))
-        return self.pool
+        try:
+            pool = configure(*arguments, **options)
+        except Exception:
+            if self.pool is self.ours:  # The script may go on, and must not do so unwatched.
+                self._open_ours()
+            raise
+        self._start(pool)
+        return pool
 
 
 def main(options: argparse.Namespace) -> int:
-    script: Path = options.script
+    name, *arguments = options.script
+    if name == "--" and arguments:  # The end of our own options, which older Pythons leave in.
+        name, *arguments = arguments
+    script = Path(name)
     if not script.is_file():
         raise ArgumentError(f"cannot run {script}: {'it is not a' if script.exists() else 'there is no such'} file")
     # Absolute, since the script may change the working directory.
@@ -70,10 +83,10 @@ def main(options: argparse.Namespace) -> int:
     if page:
         require("matplotlib", "report")
 
-    watch = _Watch(configure(options.size, device=options.device), lines=bool(outputs))
+    watch = _Watch(options.size, options.device, lines=bool(outputs))
     pa.configure = watch.configure
     try:
-        code, _remains = _execute(script, options.arguments)
+        code, _remains = _execute(script, arguments)
     finally:
         pa.configure = configure
     try:
