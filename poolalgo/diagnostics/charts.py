@@ -1,7 +1,9 @@
 """A trace's charts, as SVG. No name from the trace goes in them: the page shows those, as text."""
 
 import collections
+import contextlib
 import io
+from collections.abc import Iterator
 from typing import Any
 
 from poolalgo.diagnostics.extras import require
@@ -10,7 +12,14 @@ from poolalgo.memory.trace import Trace
 
 COLORS = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#ee7733", "#bbbbbb")
 INK = "#222222"
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "poolalgo", "text.usetex": False}
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "poolalgo"}
+
+
+@contextlib.contextmanager
+def _own_style() -> Iterator[None]:
+    """Whatever the user's matplotlibrc, or the script under `poolalgo run`, has set."""
+    with require("matplotlib.style", "report").context(["default", _STYLE]):
+        yield
 
 
 def largest_tags(trace: Trace) -> list[str]:
@@ -20,6 +29,7 @@ def largest_tags(trace: Trace) -> list[str]:
     return [tag for tag, _ in highest.most_common()]
 
 
+@_own_style()
 def memory_over_time(trace: Trace, tags: list[str]) -> str:
     """Each of `tags` in its colour, and all others in the next."""
     axes = _axes(3.0)
@@ -37,6 +47,7 @@ def memory_over_time(trace: Trace, tags: list[str]) -> str:
     return _svg(axes)
 
 
+@_own_style()
 def sizes(trace: Trace) -> str:
     """Cache hits and misses for each power of two."""
     hits: collections.Counter[int] = collections.Counter()
@@ -69,6 +80,5 @@ def _axes(height: float) -> Any:
 
 def _svg(axes: Any) -> str:
     text = io.StringIO()
-    with require("matplotlib", "report").rc_context(_STYLE):
-        axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "<svg" + text.getvalue().partition("<svg")[2]

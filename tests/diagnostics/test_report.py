@@ -60,6 +60,15 @@ def test_the_page_shows_the_trace_and_needs_no_other_file(tmp_path):
     assert not re.search(r"""(src|href)=["'](?!#)|url\((?!#)|@import""", text)
 
 
+def test_the_users_matplotlib_settings_neither_change_the_page_nor_are_changed(tmp_path):
+    import matplotlib
+
+    plain = report_of(SAMPLE, tmp_path).read_text()
+    with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black"}):
+        assert report_of(SAMPLE, tmp_path).read_text() == plain
+        assert matplotlib.rcParams["axes.facecolor"] == "black"
+
+
 def test_an_empty_recording_has_a_page(pool, tmp_path):
     with pool.record() as recording:
         pass
