@@ -165,6 +165,18 @@ def test_members():
     assert {kind: members_of(kind) for kind in MEMBERS} == MEMBERS
 
 
+def test_instances_have_no_other_public_attributes(pool):
+    stream, vector = pa.Stream(), pa.Vector(1, "i4")
+    with pa.audit() as found:
+        pass
+    made = [found, pool, pool.stats(), stream, stream.record(), vector, pa.fetch(vector), pa.capture(vector.clear)]
+    made += [pa.Kernel("", "f"), PoolCollector(), distributed.PoolPlugin(), distributed.ClusterStats({}, pool.stats())]
+    assert set(map(type, made)) == set(MEMBERS)
+    for item in made:
+        promised = {member.partition("(")[0] for member in MEMBERS[type(item)].split("; ")}
+        assert {name for name in getattr(item, "__dict__", ()) if name[0] != "_"} <= promised
+
+
 def test_what_record_and_audit_give(pool):
     with pool.record() as recording, pa.audit() as found:
         pa.to_host(pa.zeros(1))

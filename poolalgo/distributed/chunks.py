@@ -34,7 +34,7 @@ INDEX_BYTES = 8
 def run(name: str, row_bytes: int, step: Callable[..., Any], *args: Any) -> Any:
     """One task of the algorithm `name`."""
     worker = _this_worker()
-    if failure := worker and getattr(worker.plugins.get(PoolPlugin.name), "failure", None):
+    if failure := worker and getattr(worker.plugins.get(PoolPlugin.name), "_failure", None):
         raise StateError(f"{name}: PoolPlugin could not open the pool of worker {worker.address}: {failure}")
     core = current_core()
     try:

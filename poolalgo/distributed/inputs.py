@@ -19,7 +19,7 @@ def take_columns(name: str, x: Any, *, numbers: bool = True, ndim: Collection[in
     for column in columns:
         if not isinstance(column, da.Array):
             raise ArgumentTypeError(
-                f"{name} is a {type(column).__name__}; give a Dask array (dask.array.from_array makes one), or a tuple"
+                f"{name} is a {type(column).__name__}; give a Dask array, as dask.array.from_array makes"
             )
         if column.ndim not in ndim:
             raise ArgumentError(f"{name} has shape {column.shape}; give a {' or '.join(f'{n}-D' for n in ndim)} array")

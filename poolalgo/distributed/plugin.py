@@ -49,12 +49,13 @@ class PoolPlugin(WorkerPlugin):  # type: ignore[misc]
             raise ArgumentError(f"device={device!r} is not a device: give a GPU's ordinal, such as 0, or 'cpu'")
         # Checked here as far as it can be, since the scheduler keeps even a plugin that fails.
         sizes = _unless_a_share("size", size), _unless_a_share("max_size", max_size)
-        check_settings(devices.backend_for("cpu"), *sizes, kind, bins, None, staging, share)
+        refused = upstream if kind == "async" else None  # For the other kinds only the worker can check it.
+        check_settings(devices.backend_for("cpu"), *sizes, kind, bins, refused, staging, share)
         self._options: dict[str, Any] = {"size": size, "max_size": max_size, "kind": kind, "bins": bins}
         self._options |= {"staging": staging, "share": share}
         self._upstream, self._device = upstream, device
         self._pool: Pool | None = None
-        self.failure: str | None = None  # Why this worker has no pool. Dask only logs a late worker's error.
+        self._failure: str | None = None  # Why this worker has no pool. Dask only logs a late worker's error.
 
     def setup(self, worker: Any) -> None:
         try:
@@ -66,7 +67,7 @@ class PoolPlugin(WorkerPlugin):  # type: ignore[misc]
             upstream = self._upstream() if self._upstream else _workers_resource(backend, self._options["kind"])
             self._pool = configure(**self._options, upstream=upstream, device=backend.device)
         except Exception as error:
-            self.failure = str(error)
+            self._failure = str(error)
             raise
         # CUDA's current device belongs to the thread, and Dask's executors have no hook for starting one.
         for executor in _thread_pools(worker):

@@ -30,6 +30,7 @@ X = da.zeros(10, chunks=5)
         (lambda: pad.top_k(X, -1), "k is -1"),
         (lambda: pad.select(X, lambda x: 1 if x else 0), "select: where"),
         (lambda: pad.select(X, (X, X)), "where is a tuple"),
+        (lambda: pad.select(X, np.ones(10)), "where is a ndarray; give a Dask array, as dask.array.from_array makes$"),
         (lambda: pad.histogram(X, 4), "needs range"),
         (lambda: pad.histogram(X, [0, 1], (0, 1)), "leave out range"),
         (lambda: pad.histogram(X, [0, 2, 1]), "do not decrease"),
@@ -41,6 +42,7 @@ X = da.zeros(10, chunks=5)
         (lambda: pad.PoolPlugin(kind="arena"), "kind='arena'"),
         (lambda: pad.PoolPlugin(device="cuda"), "not a device"),
         (lambda: pad.PoolPlugin(upstream=np.zeros(9)), "a function that makes it"),
+        (lambda: pad.PoolPlugin(kind="async", upstream=object), "takes no upstream"),
         (lambda: pad.cluster_stats("tcp://scheduler"), "give a distributed.Client"),
     ],
 )
