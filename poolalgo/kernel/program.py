@@ -19,9 +19,8 @@ class Program:
     def __init__(self, backend: Backend, source: Source) -> None:
         self.launcher, architecture = _load(backend, source)
         self.parameters = parameters_of(source, architecture)
-        self.intake: list[
-            tuple[str, Any, bool]
-        ] = []  # For each: its name, its converter if any, whether it is written.
+        # For each parameter: its name, its converter if it is taken by value, and whether it is written.
+        self.intake: list[tuple[str, Any, bool]] = []
         for index, (form, items, size) in enumerate(self.parameters):
             if size != self.launcher.parameter_size(index):
                 raise CudaError(f"{source.name}: the compiler and the driver disagree on the size of parameter {index}")
