@@ -120,7 +120,7 @@ ERRORS = {
 
 COMMANDS = {
     "demo": "--points --steps --device",
-    "run": "--size --report --trace --device script arguments",
+    "run": "--size --report --trace --device script",
     "report": "trace -o --output",
     "doctor": "--device",
 }
@@ -163,6 +163,18 @@ def test_constructors():
 
 def test_members():
     assert {kind: members_of(kind) for kind in MEMBERS} == MEMBERS
+
+
+def test_instances_have_no_other_public_attributes(pool):
+    stream, vector = pa.Stream(), pa.Vector(1, "i4")
+    with pa.audit() as found:
+        pass
+    made = [found, pool, pool.stats(), stream, stream.record(), vector, pa.fetch(vector), pa.capture(vector.clear)]
+    made += [pa.Kernel("", "f"), PoolCollector(), distributed.PoolPlugin(), distributed.ClusterStats({}, pool.stats())]
+    assert set(map(type, made)) == set(MEMBERS)
+    for item in made:
+        promised = {member.partition("(")[0] for member in MEMBERS[type(item)].split("; ")}
+        assert {name for name in getattr(item, "__dict__", ()) if name[0] != "_"} <= promised
 
 
 def test_what_record_and_audit_give(pool):
