@@ -173,6 +173,29 @@ def test_both_sides_of_what_one_launch_holds(pool, dtype, descending):
         assert_same(pa.to_host(pa.sort_by_key(*vectors, descending=descending, out=vectors)), expected)
 
 
+@pytest.mark.parametrize("dtype", ["i4", "f8"])
+def test_both_sides_of_what_the_smaller_kernel_holds(pool, dtype):
+    tile = stages.TILE_THREADS * stages.RESIDENT_FEW_ITEMS
+    most = tile * pool._core.backend.multiprocessors
+    keys, values = pairs(np.random.default_rng(1), most + 1, dtype)
+    for n in (tile, tile + 1, most, most + 1):
+        expected = pairs_sorted(keys[:n], values[:n])
+        assert_same(pa.to_host(pa.sort_by_key(*on_device((keys[:n], values[:n])))), expected)
+        vectors = tuple(vector_of((keys[:n], values[:n]), max(n, most)))
+        assert_same(pa.to_host(pa.sort_by_key(*vectors, out=vectors)), expected)
+
+
+def test_what_a_sort_leaves_in_its_scratch_misleads_no_later_one(pool):
+    """Blocks tell new words from old by a tag, whose last value depends on the number of digits."""
+    rng, vector = np.random.default_rng(2), pa.Vector(3 * ALONE, "u8")
+    graph = pa.capture(pa.argsort, vector)
+    for digits in rng.permutation([*range(1, 9)] * 3):
+        keys = rng.integers(0, 256 ** int(digits), rng.integers(ALONE, 3 * ALONE), "u8")
+        vector.assign(keys)
+        graph.replay()
+        assert_same(pa.to_host(graph.result), np.argsort(keys, kind="stable"))
+
+
 def test_two_keys_past_what_one_launch_holds(pool):
     keys = two_keys(np.random.default_rng(2), most_resident() + 9, "i2")
     assert_same(pa.to_host(pa.sort(on_device(keys))), keys_sorted(keys))

@@ -9,7 +9,7 @@ import numpy as np
 from poolalgo.algorithms.ordering import key_order
 from poolalgo.algorithms.segments import Segments
 from poolalgo.calls import moves
-from poolalgo.calls.arguments import Argument, Passable, aggregate
+from poolalgo.calls.arguments import Argument, Passable, Word, aggregate
 from poolalgo.calls.operands import Column, Length
 from poolalgo.calls.plan import Plan
 from poolalgo.runtime.dtypes import is_float
@@ -24,8 +24,9 @@ WARPS = 8
 TILE_THREADS = 512
 BLOCK_ITEMS = 12
 RESIDENT_ITEMS = 16
+RESIDENT_FEW_ITEMS = 4  # Up to here a smaller kernel is used, with fewer unused items to step over.
 RESIDENT_LEAST_ITEMS = 2
-RESIDENT_ALONE = 5120
+RESIDENT_ALONE = 4096
 TILE_STATIC_SHARED = 19 << 10
 
 # Device-wide passes.
@@ -144,15 +145,20 @@ class _Stages:
     def resident(self) -> None:
         plan, most = self.plan, min(self.capacity, self.most_resident)
         alone = min(RESIDENT_ALONE, self.most_tile)
+        few = TILE_THREADS * RESIDENT_FEW_ITEMS
+        if alone < most <= few * min(plan.multiprocessors, 512):
+            alone = few  # So that the smaller kernel will do.
         blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * RESIDENT_LEAST_ITEMS, 1), 512)
-        stash, shared_rows, between = [], self.columns, [0] * 4
+        stash, shared_rows = [], self.columns
+        between: list[Word] = [0] * 4
         if blocks > 1:
             for index, move in enumerate(self.columns):
                 if move.is_in_place and not (index == 0 and self.key_from_image):
                     stash.append(Move(move.source, plan.scratch(move.target.bits.dtype, most)))
                     shared_rows[index] = Move(stash[-1].target, move.target)
-            buffers = (np.uint16, blocks * RADIX), (self.sort.image, most), (np.uint32, most)
-            between = [plan.zeroed(np.uint64, 2), *(plan.scratch(*buffer) for buffer in buffers)]  # type: ignore[list-item]
+            buffers = (np.uint16, 2 * blocks * RADIX), (np.uint64, most), (np.uint32, most * (self.sort.image == "u8"))
+            between = [plan.zeroed(np.uint64, 2).address, *(plan.scratch(*buffer).address for buffer in buffers)]
+        point, counts, *words = between
         # A plain array of this length never goes to one block, but a Vector may.
         largest = max(min(most, alone) if blocks == 1 or self.sort.items.counts else 0, -(-most // blocks))
         items = max(-(-largest // TILE_THREADS), RESIDENT_LEAST_ITEMS)
@@ -162,10 +168,11 @@ class _Stages:
             *(self.sort.items, alone, most, RESIDENT_LEAST_ITEMS, self.keys()),
             *(self.cargo(self.columns, self.key_from_image), self.cargo(stash)),
             self.cargo(shared_rows, self.key_from_image),
-            aggregate(f"exchange<u{8 * self.sort.image.itemsize}>", *between),
+            *(Argument("meeting_point*", (point,)), Argument("count_exchange", (counts,))),
+            Argument(f"item_exchange<u{8 * self.sort.image.itemsize}>", tuple(words)),
             grid=blocks,
             threads=TILE_THREADS,
-            tuning=[RESIDENT_ITEMS],
+            tuning=[RESIDENT_FEW_ITEMS if items <= RESIDENT_FEW_ITEMS else RESIDENT_ITEMS],
             shared=items * TILE_THREADS * self.staged_bytes,
             cooperative=blocks > 1,
         )
