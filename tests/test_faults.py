@@ -217,6 +217,18 @@ def test_a_kernel_cache_that_cannot_be_made(compiles, monkeypatch, tmp_path):
     assert cubin() == cubin() and len(compiles) == 2
 
 
+def test_editing_a_header_that_a_header_includes_compiles_again(compiles, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "a.cuh").write_text('#include "b.cuh"')
+    source = compiler.Source('#include "inner/a.cuh"\n__global__ void k(int* x) { *x = VALUE; }', "k", users=True)
+    images = set()
+    for value in (1, 2):
+        (tmp_path / "b.cuh").write_text(f"#define VALUE {value}")
+        images.add(compiler.compile_all([source], 90)[0].image)
+    assert len(images) == 2
+
+
 def test_eight_processes_fill_the_kernel_cache_at_once(compiles):
     code = f"""
         from poolalgo.runtime.compiler import Source, compile_all

@@ -96,7 +96,7 @@ def _disk(directory: Path) -> Any:
 def _included_text(text: str, beside: Path, seen: dict[Path, str]) -> list[str]:
     """Our headers and the user's that `text` reaches, so that editing one recompiles just the kernels that use it."""
     for name in _INCLUDED.findall(text):
-        for path in (INCLUDE / name, beside / name):
+        for path in (INCLUDE / name, beside / name, Path(name)):
             if path.is_file() and (path := path.resolve()) not in seen:
                 seen[path] = path.read_text(errors="replace")
                 _included_text(seen[path], path.parent, seen)
