@@ -75,6 +75,7 @@ def entry_point(
         "using namespace poolalgo::detail;",
         f'extern "C" __global__ void __launch_bounds__({threads}, {blocks})',
         f"poolalgo_{function}(const __grid_constant__ arguments in) {{",
+        "  follow_previous_launch();",
         "  in.a0.run();",
         f"  poolalgo::detail::{function}{f'<{constants}>' if constants else ''}({values});",
         "}",

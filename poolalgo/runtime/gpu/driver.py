@@ -1,6 +1,5 @@
 """Checked calls of the CUDA driver, and its events."""
 
-import ctypes
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -56,8 +55,3 @@ class PinnedMemory:
     def __del__(self) -> None:
         if self._address:
             self._dead.append(self._address)
-
-
-def parameter_table(*addresses: int) -> Any:
-    """The array of pointers to arguments that a launch takes."""
-    return (ctypes.c_void_p * len(addresses))(*addresses)

@@ -1,7 +1,6 @@
 """Stream capture, and the graph that repeats what was captured."""
 
 import contextlib
-import ctypes
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from poolalgo.errors import CudaError, StateError
 from poolalgo.runtime.backend import Condition, Lane, Launch
 from poolalgo.runtime.compiler import Source
 from poolalgo.runtime.gpu import kernels
-from poolalgo.runtime.gpu.driver import check, parameter_table
+from poolalgo.runtime.gpu.driver import check
 
 LOOP_SOURCES = [Source("#include <poolalgo/kernels/loop.cuh>", name) for name in ("set_loop", "next_round")]
 _UNRECORDABLE = (
@@ -24,11 +23,12 @@ _UNRECORDABLE = (
 _executables_lock = threading.RLock()
 
 
-def _capture(lane: Lane, body: Callable[[], None]) -> Any:
+def _capture(lane: Lane, body: Callable[[], Any], graphs: contextlib.ExitStack) -> tuple[Any, Any]:
+    """The graph, which `graphs` will destroy, and what `body` returned."""
     # Relaxed mode lets the pool grow, and kernels load, while the capture is open.
     check(cu.cuStreamBeginCapture(lane.stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
     try:
-        body()
+        returned = body()
     except BaseException as error:
         failed, graph = cu.cuStreamEndCapture(lane.stream)
         if not failed:
@@ -39,7 +39,23 @@ def _capture(lane: Lane, body: Callable[[], None]) -> Any:
     failed, graph = cu.cuStreamEndCapture(lane.stream)
     if failed:
         raise StateError(f"{_UNRECORDABLE} ({failed.name})")
-    return graph
+    graphs.callback(cu.cuGraphDestroy, graph)
+    return graph, returned
+
+
+def _launch_alone(source: Source, kernel: kernels.LoadedKernel, words: list[int], lane: Lane) -> None:
+    kernels.launch(kernels.pack([Launch(source, grid=1, threads=1)], [kernel], words), lane)
+
+
+def _build_loop(loop: Any, handle: Any, first_test: Any, one_round: Any) -> None:
+    node = cu.CUgraphNodeParams()
+    node.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
+    node.conditional.handle = handle
+    node.conditional.type = cu.CUgraphConditionalNodeType.CU_GRAPH_COND_TYPE_WHILE
+    node.conditional.size = 1
+    node.conditional.ctx = check(cu.cuCtxGetCurrent())
+    check(cu.cuGraphAddNode(loop, [check(cu.cuGraphAddChildGraphNode(loop, [], 0, first_test))], None, 1, node))
+    check(cu.cuGraphAddChildGraphNode(node.conditional.phGraph_out[0], [], 0, one_round))
 
 
 class CudaRecording:
@@ -53,53 +69,40 @@ class CudaRecording:
         self._state = state
         self._settings: tuple[int, Condition] | None = None
         with contextlib.ExitStack() as graphs, contextlib.ExitStack() as executables:
-            captured = _capture(lane, body)
-            graphs.callback(cu.cuGraphDestroy, captured)
             loop = check(cu.cuGraphCreate(0))
             graphs.callback(cu.cuGraphDestroy, loop)
+            handle = check(cu.cuGraphConditionalHandleCreate(loop, check(cu.cuCtxGetCurrent()), 0, 0))
+
+            def test(is_first: bool) -> None:
+                _launch_alone(LOOP_SOURCES[1], self._next_round, [state, int(handle), is_first], lane)
+
+            def body_and_test() -> Any:
+                """Captured together, so that the test can start early. Returns its node."""
+                body()
+                test(False)
+                return cu.CUgraphNode(int(cu.cuStreamGetCaptureInfo(lane.stream)[4][0]))
 
             def instantiate(graph: Any) -> Any:
                 with _executables_lock:
                     executable = check(cu.cuGraphInstantiate(graph, 0))
-                executables.callback(cu.cuGraphExecDestroy, executable)
+                executables.callback(dead.append, executable)
                 check(cu.cuGraphUpload(executable, lane.stream))
                 return executable
 
+            first_test, _ = _capture(lane, lambda: test(True), graphs)
+            one_round, test_node = _capture(lane, body_and_test, graphs)
             try:
-                self._build_loop(loop, captured)
-                self._once, self._loop = instantiate(captured), instantiate(loop)
+                _build_loop(loop, handle, first_test, one_round)
+                check(cu.cuGraphDestroyNode(test_node))  # The loop has its own copy.
+                self._once, self._loop = instantiate(one_round), instantiate(loop)
             except CudaError as error:
                 raise StateError(f"{_UNRECORDABLE} ({error})") from error
             executables.pop_all()
 
-    def _build_loop(self, loop: Any, captured: Any) -> None:
-        context = check(cu.cuCtxGetCurrent())
-        handle = check(cu.cuGraphConditionalHandleCreate(loop, context, 0, 0))
-
-        def add_test(graph: Any, after: list[Any], first: bool) -> Any:
-            words = (ctypes.c_uint64 * 3)(self._state, int(handle), first)
-            table = parameter_table(ctypes.addressof(words))
-            node = cu.CUDA_KERNEL_NODE_PARAMS()
-            node.func = self._next_round.function
-            node.gridDimX = node.gridDimY = node.gridDimZ = node.blockDimX = node.blockDimY = node.blockDimZ = 1
-            node.kernelParams = ctypes.addressof(table)
-            return check(cu.cuGraphAddKernelNode(graph, after, len(after), node))
-
-        node = cu.CUgraphNodeParams()
-        node.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
-        node.conditional.handle = handle
-        node.conditional.type = cu.CUgraphConditionalNodeType.CU_GRAPH_COND_TYPE_WHILE
-        node.conditional.size = 1
-        node.conditional.ctx = context
-        check(cu.cuGraphAddNode(loop, [add_test(loop, [], True)], None, 1, node))
-        inside = node.conditional.phGraph_out[0]
-        add_test(inside, [check(cu.cuGraphAddChildGraphNode(inside, [], 0, captured))], False)
-
     def launch(self, lane: Lane, times: int, condition: Condition) -> None:
         if (times, condition) != self._settings:
             self._settings = None
-            step = Launch(LOOP_SOURCES[0], grid=1, threads=1)
-            kernels.launch(kernels.pack([step], [self._set_loop], [self._state, times, *condition]), lane)
+            _launch_alone(LOOP_SOURCES[0], self._set_loop, [self._state, times, *condition], lane)
             self._settings = times, condition
         check(cu.cuGraphLaunch(self._once if times == 1 and not condition.address else self._loop, lane.stream))
 

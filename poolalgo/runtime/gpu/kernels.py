@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
+from cupy.cuda import driver as quick
 
-from poolalgo.runtime.backend import Lane, Launch, open_captures
+from poolalgo.runtime.backend import Capture, Lane, Launch, open_captures
 from poolalgo.runtime.compiler import Cubin, Source, compile_all
 from poolalgo.runtime.gpu.driver import check
 
@@ -20,7 +21,8 @@ _raising_shared = threading.RLock()
 class LoadedKernel:
     """Stays loaded while a plan, a graph or the table refers to it."""
 
-    def __init__(self, cubin: Cubin, dead: list[Any]) -> None:
+    def __init__(self, cubin: Cubin, architecture: int, dead: list[Any]) -> None:
+        self.can_start_early = architecture >= 90
         self._dead = dead
         self._module = None
         self._module = check(cu.cuModuleLoadData(cubin.image))
@@ -56,7 +58,7 @@ class KernelTable:
         if missing:
             self._unload_dead()
             for source, cubin in zip(missing, compile_all(missing, self._architecture), strict=True):
-                found[source] = LoadedKernel(cubin, self._dead)
+                found[source] = LoadedKernel(cubin, self._architecture, self._dead)
         with self._lock:
             kernels = {source: self._loaded.setdefault(source, kernel) for source, kernel in found.items() if kernel}
             for source in kernels:
@@ -83,18 +85,37 @@ def pack(launches: Sequence[Launch], kernels: Sequence[LoadedKernel], words: lis
     for slot, (launch, kernel) in enumerate(zip(launches, kernels, strict=True), len(words)):
         buffer[slot] = base + 8 * launch.first_word
         kernel.allow_shared(launch.shared)
-        steps.append((kernel.function, launch.grid, launch.threads, launch.shared, base + 8 * slot, launch.cooperative))
+        function = int(kernel.function)
+        steps.append((function, launch.grid, launch.threads, launch.shared, base + 8 * slot, launch.cooperative))
     return steps, buffer, kernels
 
 
 def launch(work: Any, lane: Lane) -> None:
-    stream = lane.stream
-    for function, grid, threads, shared, parameters, cooperative in work[0]:
-        if cooperative:
-            result = cu.cuLaunchCooperativeKernel(function, grid, 1, 1, threads, 1, 1, shared, stream, parameters)
-        else:
-            result = cu.cuLaunchKernel(function, grid, 1, 1, threads, 1, 1, shared, stream, parameters, 0)
-        if result[0]:
-            check(result)
     if lane.capture is not None:
-        lane.capture.held.append(work)
+        return _record(work, lane.capture)
+    try:  # CuPy's bindings of these two take plain integers, and are the quicker for it.
+        for function, grid, threads, shared, parameters, cooperative in work[0]:
+            if cooperative:
+                quick.launchCooperativeKernel(function, grid, 1, 1, threads, 1, 1, shared, lane.handle, parameters)
+            else:
+                quick.launchKernel(function, grid, 1, 1, threads, 1, 1, shared, lane.handle, parameters, 0)
+    except quick.CUDADriverError as error:
+        check((cu.CUresult(error.status),))
+
+
+def _record(work: Any, capture: Capture) -> None:
+    """The same launches, each free to start early: see `follow_previous_launch` in kernels/common.cuh."""
+    early, together = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
+    early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = True
+    together.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    steps, _, kernels = work
+    for (_, grid, threads, shared, parameters, cooperative), kernel in zip(steps, kernels, strict=True):
+        together.value.cooperative = cooperative
+        attributes = [together, early] if kernel.can_start_early else [together]
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.blockDimX, config.sharedMemBytes = grid, threads, shared
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.hStream, config.attrs, config.numAttrs = capture.lane.stream, attributes, len(attributes)
+        check(cu.cuLaunchKernelEx(config, kernel.function, parameters, 0))
+    capture.held.append(work)

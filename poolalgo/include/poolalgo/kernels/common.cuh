@@ -8,6 +8,14 @@ namespace poolalgo::detail {
 POOLALGO_DEVICE i64 grid_thread() { return static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x; }
 POOLALGO_DEVICE i64 grid_threads() { return static_cast<i64>(gridDim.x) * blockDim.x; }
 
+// In a graph, a kernel may start before the one ahead of it has quite ended, which narrows the gap between them. So
+// every thread calls this before it touches memory.
+POOLALGO_DEVICE void follow_previous_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 template <class To, class From>
 POOLALGO_DEVICE void assign(To& to, const From& from) {
   to = static_cast<To>(from);

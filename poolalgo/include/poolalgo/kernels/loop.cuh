@@ -1,7 +1,7 @@
 // The control of a device loop: a WHILE node whose condition these kernels set.
 #pragma once
 
-#include <poolalgo/detail/types.cuh>
+#include <poolalgo/kernels/common.cuh>
 
 extern "C" __device__ void cudaGraphSetConditional(unsigned long long handle, unsigned int value);
 
@@ -48,6 +48,7 @@ extern "C" __global__ void set_loop(poolalgo::detail::loop_settings settings) {
 }
 
 extern "C" __global__ void next_round(poolalgo::detail::loop_test test) {
+  poolalgo::detail::follow_previous_launch();
   poolalgo::detail::loop_state now = *test.state;
   if (test.is_first) test.state->stop = now.stop = 0;
   test.state->rounds = now.rounds = test.is_first ? 0 : now.rounds + 1;
