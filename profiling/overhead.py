@@ -33,7 +33,7 @@ class _WithoutHooks(ast.NodeTransformer):
         return ast.Pass() if ast.unparse(node.test) == "observers.active" else self.generic_visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        node.values = [value for value in node.values if ast.unparse(value) != "observers.active"]
+        node.values = [value for value in node.values if ast.unparse(value) != "not observers.active"]
         return self.generic_visit(node)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import cupy
 
@@ -21,6 +22,7 @@ from profiling.peers import cpp
 from profiling.rows import loops, selections, sorts, sums
 
 GROWTH_BATCH = 1000
+FIRST_SORTS = 3
 
 
 def scratch(n: int = LARGE) -> list[Figure]:
@@ -48,18 +50,21 @@ def scaling(name: str, make: Callable[[int], Case], n: int = LARGE // 4) -> list
 
 def first_sort() -> list[Figure]:
     command = [sys.executable, "-m", "profiling.first_sort"]
-    with tempfile.TemporaryDirectory() as cache:
-        # NVRTC keeps results in the driver's cache too, which would hide the compile.
-        environment = os.environ | {"POOLALGO_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
-        figures = []
-        for name, limit in {"compile": 5, "disk-cache": 0.3}.items():
-            result = subprocess.run(
-                command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=30
-            )
-            if result.returncode:
-                raise RuntimeError(result.stderr)
-            figures.append(Figure(f"first-sort/{name}", float(result.stdout.split()[-1]), "s", limit))
-    return figures
+    limits = {"compile": 5, "disk-cache": 0.3}
+    seconds: dict[str, list[float]] = {name: [] for name in limits}
+    for _ in range(FIRST_SORTS):
+        with tempfile.TemporaryDirectory() as cache:
+            # NVRTC keeps results in the driver's cache too, which would hide the compile.
+            environment = os.environ | {"POOLALGO_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
+            for name in limits:
+                result = subprocess.run(
+                    command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=30
+                )
+                if result.returncode:
+                    raise RuntimeError(result.stderr)
+                seconds[name].append(float(result.stdout.split()[-1]))
+    unit = f"s, the median of {FIRST_SORTS}"
+    return [Figure(f"first-sort/{name}", median(s), unit, limits[name], {"s": s}) for name, s in seconds.items()]
 
 
 def resident_bytes() -> int:

@@ -78,12 +78,24 @@ def cupy_empty() -> Case:
     return Case(cupy.ones(ALLOCATION_BYTES, "u1"), {OURS: as_it_is, "rmm": allocate_in_rmm, "cupy": as_it_is})
 
 
+def in_pool(case: Callable[[], Case]) -> Callable[[], Case]:
+    """With the data in poolalgo's pool, as CuPy's arrays are by default. Only poolalgo pays for foreign memory."""
+
+    def made() -> Case:
+        with cupy.cuda.using_allocator(pa.current_pool()._core.cupy_allocator):
+            return case()
+
+    return made
+
+
 from_python = partial(Race, calls=100, eager=True, targets_only=True)
 
 ROWS = [
     Race("vector/sort/1e5-of-2^26", sort_vector, {ON_ARRAY: 0.5}, calls=10),
     Race("vector/select/1e5-of-2^26", select_vector, {ON_ARRAY: 0.5}, calls=10),
-    from_python("eager/sort_by_key/1e4", partial(pairs, 10**4, "u4"), {"cupy|torch": 2.5}),
-    from_python("eager/select/1e4", partial(select, 10**4), {"cupy|torch": 4}),
+    from_python("eager/sort_by_key/1e4", in_pool(partial(pairs, 10**4, "u4")), {"cupy|torch": 2.5}),
+    from_python("eager/select/1e4", in_pool(partial(select, 10**4)), {"cupy|torch": 4}),
+    from_python("eager/sort_by_key/1e4/foreign", partial(pairs, 10**4, "u4"), {"cupy|torch": None}),
+    from_python("eager/select/1e4/foreign", partial(select, 10**4), {"cupy|torch": None}),
     from_python("cupy.empty", cupy_empty, {"rmm": 4, "cupy": 0.9}, calls=4),
 ]
