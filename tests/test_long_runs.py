@@ -110,9 +110,9 @@ def test_a_thread_that_waits_holds_up_no_other(pool):
     waiting.result()
 
 
-@pytest.mark.parametrize("kind", ["pool", "async"])
+@pytest.mark.parametrize("kind", ["pool", "binned", "async"])
 def test_memory_freed_on_dead_streams_serves_a_new_one(kind):
-    pa.configure(8 * MiB, kind=kind, staging=MiB)
+    pa.configure((9 if kind == "binned" else 8) * MiB, kind=kind, staging=MiB)  # The bins keep nearly 1 MiB.
     blocks = [pa.zeros(MiB, "u1", stream=pa.Stream()) for _ in range(8)]
     del blocks
     gc.collect()
@@ -153,6 +153,8 @@ def test_blocks_freed_on_two_streams_join_for_a_third():
     pa.configure(64 * MiB, staging=MiB)
     streams = pa.Stream(), pa.Stream()
     blocks = [pa.empty(MiB, "u1", stream=streams[index % 2]) for index in range(64)]
+    with pytest.raises(pa.OutOfMemory):
+        pa.empty(1, "u1")
     del blocks
     assert pa.empty(64 * MiB, "u1", stream=pa.Stream()).size == 64 * MiB
 

@@ -25,8 +25,8 @@ def defined(source, **names):
 @pytest.fixture
 def traces(monkeypatch):
     """Each function that is really run."""
-    seen, real = [], tracer._trace
-    monkeypatch.setattr(tracer, "_trace", lambda fn, *rest: seen.append(fn) or real(fn, *rest))
+    seen, real = [], tracer.trace
+    monkeypatch.setattr(tracer, "trace", lambda fn, *rest: seen.append(fn) or real(fn, *rest))
     return seen
 
 

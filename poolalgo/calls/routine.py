@@ -13,7 +13,6 @@ from poolalgo.calls.layouts import Overlaps
 from poolalgo.calls.operands import Scalar
 from poolalgo.calls.plan import HostVersion, Plan
 from poolalgo.calls.results import Fresh
-from poolalgo.memory.cache import SCRATCH
 from poolalgo.memory.pool import PoolCore
 from poolalgo.runtime.backend import Backend, Lane
 from poolalgo.runtime.dtypes import to_word
@@ -27,9 +26,7 @@ class Routine:
         outputs = [layout for part in plan.results.given for layout in part or ()]
         self._overlaps = Overlaps(outputs, list(plan.inputs.values()))
         self._slots = plan.slots
-        self._filled = list(
-            range(plan.stop.slot + 1)
-        )  # The slot of each value, in the order that `run` has them.
+        self._filled = list(range(plan.stop.slot + 1))  # The slot of each value, in the order that `run` has them.
         self._result_sizes: list[int] = []
         makers = [fresh and self._maker(core.backend, fresh) for fresh in plan.results.fresh]
         self._makers = makers if any(makers) else None
@@ -71,7 +68,7 @@ class Routine:
                 raise
         finally:
             while scratch:  # The last first, which is how the cache hands them out again at least cost.
-                cache.freed[scratch.pop().address] = SCRATCH
+                scratch.pop().free()
         if self._makers is None:
             return None
         parts = []

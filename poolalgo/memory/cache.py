@@ -24,7 +24,6 @@ MOST_PENDING = 16
 MOST_USERS = 64
 LEAST_CACHE_BOUND = 32 << 20
 POISON = 0xA5
-OWNED, SCRATCH = range(2)  # The values in `Cache.freed`. No graph refers to scratch, unless the graph allocated it.
 
 _get_tag = current_tag.get
 
@@ -34,7 +33,7 @@ class Block:
 
     def __init__(self, address: int, size: int, bin: int, lane: Lane, freed: "Freed") -> None:
         self.address = address
-        self.free = functools.partial(freed.__setitem__, address, OWNED)  # A finalizer that runs no Python code.
+        self.free = functools.partial(freed.append, address)  # A finalizer that runs no Python code.
         self.size = size
         self.bin = bin  # Its size class; negated for a block of zeros; 0 if it is not to be used again as it is.
         self.lane = lane
@@ -44,7 +43,7 @@ class Block:
         self.dropped = False  # and whether only they do.
 
 
-class Freed(dict[int, int]):
+class Freed(list[int]):
     """Addresses whose owners are gone. Finalizers may run anywhere, so all that they do is add to this.
 
     Each array refers to it, and it to the supply, so an array stays valid after its pool has closed.
@@ -80,20 +79,18 @@ class Cache:
         """`zeros` asks for a block of zeros, which the caller must leave all zeros again."""
         bin = -size_class(request) if zeros else size_class(request)
         # A loop mostly asks for what it has just freed. That block can simply stay in use, and needs no lock: it
-        # belongs to whoever pops its address.
-        if freed := self.freed:
+        # belongs to whoever pops its address. A capture that ends meanwhile would miss it, so none may be open.
+        if (freed := self.freed) and not self._captures and not observers.active:
             try:
-                address, origin = freed.popitem()
-                block = self.live[address]
-            except KeyError:  # Another thread came first, or closed the pool.
+                block = self.live[freed.pop()]
+            except LookupError:  # Another thread came first, or closed the pool.
                 pass
             else:
-                is_plain = not (block.users or block.graphs or self._captures or observers.active)
-                if block.bin == bin and block.lane is lane and is_plain:
+                if block.bin == bin and block.lane is lane and not block.users and not block.graphs:
                     block.tag = _get_tag()
                     self._allocations += 1
                     return block
-                freed[address] = origin
+                block.free()
         with self.lock:
             self.collect()
             shelf = self._shelves.get(lane)
@@ -116,16 +113,15 @@ class Cache:
         freed = self.freed
         while freed:
             try:
-                address, origin = freed.popitem()
-                block = self.live[address]
-            except KeyError:  # See `allocate`.
+                block = self.live[freed.pop()]
+            except LookupError:  # See `allocate`.
                 continue
             if self._captures:
-                self._offer_to_captures(block, origin == SCRATCH)
+                self._offer_to_captures(block)
             if block.graphs:
                 block.dropped = True
                 continue
-            del self.live[address]
+            del self.live[block.address]
             self._in_use -= block.size
             if block.users is None and block.bin and (shelf := self._shelves.get(block.lane)) is not None:
                 shelf[block.bin].append(block)
@@ -133,16 +129,15 @@ class Cache:
                 self._put_away(block)
             if observers.active:
                 for observer in observers.active:
-                    observer.freed(self, address)
+                    observer.freed(self, block.address)
 
-    def _offer_to_captures(self, block: Block, is_scratch: bool) -> None:
+    def _offer_to_captures(self, block: Block) -> None:
         """A kernel that is being recorded may use the block, unless another thread has allocated it meanwhile."""
         for earlier, held in self._captures.values():
             if block.address in earlier:
                 earlier.remove(block.address)
-                if not is_scratch:
-                    held.append(block)
-                    block.graphs += 1
+                held.append(block)
+                block.graphs += 1
 
     def _put_away(self, block: Block) -> None:
         if block.users is not None:
@@ -311,7 +306,9 @@ class Cache:
                 block.graphs -= 1
                 if block.dropped and not block.graphs:
                     block.dropped = False
-                    self.freed[block.address] = SCRATCH
+                    for earlier, _ in self._captures.values():  # Nothing that they record can refer to it.
+                        earlier.discard(block.address)
+                    block.free()
 
     def stats(self) -> Stats:
         with self.lock:

@@ -2,12 +2,15 @@
 
 import dis
 import operator
+from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
+from poolalgo.tracing import tracer
 from poolalgo.tracing.operands import SCALAR_TYPES
+from poolalgo.tracing.program import Program
 from poolalgo.tracing.promotion import UFUNCS
 from poolalgo.tracing.steps import Parameters
 
@@ -19,53 +22,46 @@ _ATTRIBUTES = {*UFUNCS, "abs", "astype", "clip", "dtype", "inf", "nan", "pi", "v
 }
 _UNDEFINED = object()
 
+Traced = tuple[Program, list[Any]]
 
-class Memo:
-    """The last trace of some code on columns of some dtypes, and all that it read from outside itself."""
 
-    __slots__ = ("_code", "_globals", "last")
+class _Memo:
+    """The last trace of some code on columns of some dtypes, with all that it read from outside itself."""
+
+    __slots__ = ("code", "globals", "last")
 
     def __init__(self, code: CodeType) -> None:
-        self._code = code  # So that nothing else gets its id.
-        self._globals = _globals_read(code)
-        self.last: tuple[list[Any], Any] | None = None
-
-    def inputs(self, fn: FunctionType) -> list[Any] | None:
-        """The objects that `fn` can read now; None if its code reaches further."""
-        if self._globals is None or fn.__kwdefaults__:
-            return None
-        found = [*(fn.__defaults__ or ())]
-        for name in self._globals:
-            found.append(fn.__globals__.get(name, _UNDEFINED))
-        try:
-            for cell in fn.__closure__ or ():
-                found.append(cell.cell_contents)
-        except ValueError:  # A variable that has no value yet.
-            return None
-        return found
-
-    def recall(self, inputs: list[Any]) -> Any:
-        """By identity, since 1 == 1.0 and 0.0 == -0.0."""
-        last = self.last
-        return last[1] if last and len(last[0]) == len(inputs) and all(map(operator.is_, last[0], inputs)) else None
-
-    def remember(self, inputs: list[Any], traced: Any) -> None:
-        for x in inputs:
-            if type(x) not in _CONSTANT_TYPES and x is not np:
-                return
-        self.last = inputs, traced
+        self.code = code  # So that nothing else gets its id.
+        self.globals = _globals_read(code)
+        self.last: tuple[list[Any], Traced] | None = None
 
 
-_memos: dict[tuple[int, Parameters], Memo] = {}
+_memos: dict[tuple[int, Parameters], _Memo] = {}
 
 
-def memo_of(fn: FunctionType, parameters: Parameters) -> Memo:
-    key = id(fn.__code__), parameters
-    memo = _memos.get(key)
-    if memo is None:
-        if len(_memos) >= MOST_MEMOS:
-            _memos.clear()
-        memo = _memos[key] = Memo(fn.__code__)
+def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> Traced:
+    """What `tracer.trace` gives. The list of arguments is shared, and must not be changed."""
+    if type(fn) is not FunctionType or fn.__kwdefaults__:
+        return tracer.trace(fn, parameters, name)
+    memo = _memos.get((id(fn.__code__), parameters)) or _new_memo(fn.__code__, parameters)
+    if memo.globals is None:
+        return tracer.trace(fn, parameters, name)
+    read = _read_by(fn, memo.globals) if memo.globals or fn.__closure__ or fn.__defaults__ else []
+    last = memo.last
+    # By identity, since 1 == 1.0 and 0.0 == -0.0.
+    if last and len(last[0]) == len(read) and (not read or all(map(operator.is_, last[0], read))):
+        return last[1]
+    traced = tracer.trace(fn, parameters, name)
+    is_constant = all(type(x) in _CONSTANT_TYPES or x is np for x in read)
+    if is_constant and all(map(operator.is_, read, _read_by(fn, memo.globals))):  # Another thread may have written.
+        memo.last = read, traced
+    return traced
+
+
+def _new_memo(code: CodeType, parameters: Parameters) -> _Memo:
+    if len(_memos) >= MOST_MEMOS:
+        _memos.clear()
+    memo = _memos[id(code), parameters] = _Memo(code)
     return memo
 
 
@@ -80,3 +76,15 @@ def _globals_read(code: CodeType) -> list[str] | None:
         elif step.opcode in dis.hasname or step.opname in ("STORE_DEREF", "DELETE_DEREF", "MAKE_FUNCTION"):
             return None
     return list(dict.fromkeys(names))
+
+
+def _read_by(fn: FunctionType, names: list[str]) -> list[Any]:
+    found = [*(fn.__defaults__ or ())]
+    for name in names:
+        found.append(fn.__globals__.get(name, _UNDEFINED))
+    try:
+        for cell in fn.__closure__ or ():
+            found.append(cell.cell_contents)
+    except ValueError:  # A variable that has no value yet.
+        return [_UNDEFINED]
+    return found

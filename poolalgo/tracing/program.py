@@ -1,6 +1,7 @@
 """A traced function, without the values of its scalars."""
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from poolalgo.tracing.instructions import Instruction, needed
 class Program:
     """`source` defines the C++ functor `name`; `evaluate` does the same work in NumPy."""
 
-    __slots__ = ("dtypes", "is_tuple", "name", "reads", "source", "_code", "_results", "_identity")
+    __slots__ = ("dtypes", "is_tuple", "name", "reads", "source", "_code", "_results", "__weakref__")
 
     def __init__(self, instructions: tuple[Instruction, ...], results: tuple[int, ...], is_tuple: bool) -> None:
         self.dtypes: tuple[DType, ...] = tuple(instructions[slot].dtype for slot in results)
@@ -24,21 +25,20 @@ class Program:
         self.name, self.source = device.functor(instructions, self._code, results)
         # The C++ does not show columns that are not numbers, but they move the positions that `evaluate` reads.
         self.reads = [entry.source for entry in self._code.values() if entry.op == "column"]
-        self._identity = f"{self.name} {is_tuple} {self.reads}"
 
     def evaluate(self, columns: Sequence[NDArray[Any]], arguments: Sequence[Any]) -> tuple[NDArray[Any], ...]:
         """New arrays of the columns' shape. The 0-d arrays among `arguments` are read now."""
         return host.evaluate(self._code, self._results, columns, arguments)
 
-    def __hash__(self) -> int:
-        return hash(self._identity)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self._identity == other._identity
-
     def __repr__(self) -> str:
         return f"<Program {self.name} -> {', '.join(dtype.name for dtype in self.dtypes)}>"
 
 
-# Different routes can lead to one program: a threshold may be an int on one call and a float on the next.
-shared_program = functools.lru_cache(maxsize=1024)(Program)
+_programs: weakref.WeakValueDictionary[Any, Program] = weakref.WeakValueDictionary()
+
+
+@functools.lru_cache(maxsize=1024)
+def shared_program(instructions: tuple[Instruction, ...], results: tuple[int, ...], is_tuple: bool) -> Program:
+    """One object for programs that do the same, as when a threshold is an int on one call and a float on the next."""
+    program = Program(instructions, results, is_tuple)
+    return _programs.setdefault((program.name, is_tuple, *program.reads), program)

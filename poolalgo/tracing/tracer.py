@@ -3,12 +3,10 @@
 import inspect
 import weakref
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.runtime.dtypes import to_word
-from poolalgo.tracing.memos import memo_of
 from poolalgo.tracing.program import Program
 from poolalgo.tracing.steps import Parameters, require_number, root
 from poolalgo.tracing.values import ENDED, ESCAPED, SUPPORTED, Recording, Value
@@ -19,14 +17,6 @@ def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> tuple[Pr
 
     `parameters` has a dtype, or a tuple of dtypes, for each positional argument. `name` starts error messages.
     """
-    if type(fn) is FunctionType and (inputs := (memo := memo_of(fn, parameters)).inputs(fn)) is not None:
-        if (traced := memo.recall(inputs)) is None:
-            memo.remember(inputs, traced := _trace(fn, parameters, name))
-        return traced
-    return _trace(fn, parameters, name)
-
-
-def _trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> tuple[Program, list[Any]]:
     recording = Recording(root(parameters))
     inputs: list[Any] = []
     slot = 0
