@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.indexing import converted
 from poolalgo.algorithms.ordering import host_images, key_order
+from poolalgo.arrays.checks import flag
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call
 from poolalgo.calls.operands import WORD_SIZES, Form, Table
@@ -34,7 +35,7 @@ def merge(a: Any, b: Any, *, descending: bool = False, out: Any = None, stream: 
     call = Call("merge", stream)
     call.table("a", a)
     call.table("b", b)
-    return call.run(_merge, out, bool(descending))
+    return call.run(_merge, out, flag("merge: descending", descending))
 
 
 def merge_by_key(
@@ -46,7 +47,7 @@ def merge_by_key(
     call.table("b", b)
     call.table("a_values", a_values)
     call.table("b_values", b_values)
-    return call.run(_merge, out, bool(descending), parts=2)
+    return call.run(_merge, out, flag("merge_by_key: descending", descending), parts=2)
 
 
 def searchsorted(

@@ -10,7 +10,7 @@ from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.ordering import host_images, key_order
 from poolalgo.algorithms.segments import find_segments
 from poolalgo.algorithms.sort import plan_sort
-from poolalgo.arrays.checks import whole_number
+from poolalgo.arrays.checks import flag, whole_number
 from poolalgo.calls import moves
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call
@@ -34,10 +34,10 @@ def top_k(keys: Any, k: int, *, largest: bool = True, dtype: Any = None, out: An
 
     Fewer than `k` keys give what there is. `dtype` is that of the indices.
     """
-    k = whole_number("top_k: k", k)
+    k, largest = whole_number("top_k: k", k), flag("top_k: largest", largest)
     call = Call("top_k", stream)
     call.table("keys", keys)
-    return call.run(_top_k, out, k, bool(largest), dtype, parts=2)
+    return call.run(_top_k, out, k, largest, dtype, parts=2)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -179,6 +179,8 @@ def test_refusals(pool):
         (pa.ArgumentError, "must be 1-D", lambda: pa.merge(x.reshape(2, -1), x)),
         (pa.ArgumentError, "equally long", lambda: pa.merge_by_key(x, i, x, i[1:])),
         (pa.ArgumentError, "rows must be alike", lambda: pa.merge_by_key(x, i, x[:150], i.reshape(150, 2))),
+        (pa.ArgumentTypeError, "merge: descending is 'no'", lambda: pa.merge(x, x, descending="no")),
+        (pa.ArgumentTypeError, "True or False", lambda: pa.merge_by_key(x, i, x, i, descending=i)),
         (pa.ArgumentError, "side='up'", lambda: pa.searchsorted(x, x, side="up")),
         (pa.ArgumentTypeError, "complex64", lambda: pa.searchsorted(x, pa.zeros(3, "c8"))),
         (pa.ArgumentError, "could reach 300", lambda: pa.searchsorted(x, x, out=pa.empty(300, "u1"))),
