@@ -11,8 +11,8 @@ from tests.support import assert_same, on_device, vector_of
 
 TUNING = sys.modules["poolalgo.algorithms.histogram"]
 BLOCK = TUNING.BLOCK_ITEMS
-PRIVATE = TUNING.SHARED_BYTES // 4  # The most counts that a block can hold.
-MANY = PRIVATE + 1001
+PRIVATE = TUNING.SHARED_BYTES // 4 - 1  # The most counts that a block can hold, beside its spare slot.
+MANY = PRIVATE + 1002
 
 
 def indices(rng, n, dtype, length=100):
@@ -164,6 +164,13 @@ def test_many_edges(pool):
 def test_values_of_any_shape(pool):
     x = np.random.default_rng(0).random((5, 6, 7), "f4")
     assert_same(histogram(x, 4, (0, 1)), counts(x, 4, (0, 1)))
+
+
+def test_the_most_bins_that_fit_in_shared_memory(pool):
+    """Past them, 64-bit counts go straight to the result."""
+    x = pa.zeros(9, "i4")
+    assert pa.prepare(pa.bincount, x, PRIVATE) >= 8 * PRIVATE
+    assert pa.prepare(pa.bincount, x, PRIVATE + 1) == 0
 
 
 @pytest.mark.parametrize("length", [1, 4096, PRIVATE, PRIVATE + 1])
