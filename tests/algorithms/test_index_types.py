@@ -40,6 +40,23 @@ def test_a_dtype_that_could_lose_a_value_is_refused(pool, name):
         call(5, dtype="f8")
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2"])
+@pytest.mark.parametrize("n", [300, 70_000])
+def test_bins_and_offsets_take_any_integer_type_and_wrap(pool, dtype, n):
+    """They seldom come near the most that the input's size allows, so that is no reason to refuse a type."""
+    values, counts = np.minimum(np.arange(n), 2), np.array([1, 1, n - 2])
+    x, edges = pa.asarray(values), pa.arange(4)
+    for result, expected in [
+        (pa.bincount(x, 3, dtype=dtype), counts),
+        (pa.bincount(x, 30_000, dtype=dtype)[:3], counts),
+        (pa.bincount(x, 3, weights=x, dtype=dtype), counts * [0, 1, 2]),
+        (pa.histogram(x, 3, (0, 3), dtype=dtype), counts),
+        (pa.histogram(x, edges, out=pa.empty(3, dtype)), counts),
+        (pa.offsets(x, dtype=dtype), np.append(0, values.cumsum())),
+    ]:
+        assert_same(pa.to_host(result), expected.astype(dtype))
+
+
 def test_dtype_and_out_must_agree(pool):
     with pytest.raises(pa.ArgumentTypeError, match="int64"):
         pa.argsort(pa.arange(3), dtype="i4", out=pa.empty(3, "i8"))
