@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.indexing import converted
-from poolalgo.algorithms.ordering import host_images, key_order
+from poolalgo.algorithms.ordering import host_images, row_order
 from poolalgo.arrays.checks import flag
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call
@@ -65,8 +65,7 @@ def searchsorted(
 def _order(keys: Table, descending: bool) -> Argument:
     if len(keys.columns) > MOST_KEY_COLUMNS:
         raise ArgumentError(f"{keys.name} has {len(keys.columns)} columns; give keys of at most {MOST_KEY_COLUMNS}")
-    orders = [key_order(dtype, descending) for dtype in keys.dtypes]
-    return aggregate(f"row_order<{', '.join(order.type for order in orders)}>", *orders)
+    return row_order(keys.dtypes, descending)
 
 
 def _key_bytes(keys: Table) -> int:

@@ -1,11 +1,12 @@
 """The one order of keys: NumPy's, with NaN of either sign greatest and -0.0 equal to 0.0."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.calls.arguments import Argument
+from poolalgo.calls.arguments import Argument, aggregate
 from poolalgo.runtime.dtypes import DType, is_float, to_word
 
 
@@ -15,6 +16,12 @@ def key_order(dtype: DType, descending: bool = False) -> Argument:
     flip = (dtype.kind == "i") << bits - 1 ^ ((1 << bits) - 1) * descending
     infinity = to_word(dtype.type(np.inf)) if is_float(dtype) else 0
     return Argument(f"key_order<u{bits}, {str(is_float(dtype)).lower()}>", (flip, infinity))
+
+
+def row_order(dtypes: Sequence[DType], descending: bool = False) -> Argument:
+    """`row_order` in kernels/sorted_keys.cuh: a `key_order` for each column."""
+    orders = [key_order(dtype, descending) for dtype in dtypes]
+    return aggregate(f"row_order<{', '.join(order.type for order in orders)}>", *orders)
 
 
 def host_images(keys: NDArray[Any], descending: bool = False) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.operators import Operator, take_operator
-from poolalgo.algorithms.ordering import host_images, key_order
+from poolalgo.algorithms.ordering import host_images, row_order
 from poolalgo.algorithms.scan import MOST_ITEMS, plan_from_heads, scan_on_host
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
@@ -145,8 +145,7 @@ def _unique(plan: Plan, values: Table, counted: bool, asked: Any) -> HostVersion
 
 
 def _heads(keys: Table) -> Argument:
-    orders = aggregate(f"row<{', '.join(['{}'] * len(keys.columns))}>", *map(key_order, keys.dtypes))
-    return aggregate("key_heads<{}, {}>", keys.bits, orders)
+    return aggregate("key_heads<{}, {}>", keys.bits, row_order(keys.dtypes))
 
 
 def _launch(

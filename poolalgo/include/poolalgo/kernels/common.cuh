@@ -13,6 +13,13 @@ POOLALGO_DEVICE void assign(To& to, const From& from) {
   to = static_cast<To>(from);
 }
 
+template <class To, class From>
+POOLALGO_DEVICE To convert_row(const From& from) {
+  To to;
+  for_each_index<To::size>([&]<int C>(constant<C>) { assign(get<C>(to), get<C>(from)); });
+  return to;
+}
+
 // How many rows there are: `capacity` for plain arrays, otherwise the least of it and the Vectors' counts.
 struct length {
   i64 capacity;

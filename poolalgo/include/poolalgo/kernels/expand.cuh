@@ -1,7 +1,7 @@
 #pragma once
 
 #include <poolalgo/kernels/lanes.cuh>
-#include <poolalgo/kernels/sorted_keys.cuh>
+#include <poolalgo/kernels/partition_point.cuh>
 
 namespace poolalgo::detail {
 

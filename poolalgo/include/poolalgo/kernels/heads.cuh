@@ -3,6 +3,7 @@
 
 #include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/segments.cuh>
+#include <poolalgo/kernels/sorted_keys.cuh>
 #include <poolalgo/kernels/tiles.cuh>
 
 namespace poolalgo::detail {
@@ -64,12 +65,12 @@ POOLALGO_DEVICE void mark_heads(const marked_heads& heads) {
   }
 }
 
-// The first of each run of equal keys. `Orders` is a row of `key_order`s.
-template <class Keys, class Orders>
+// The first of each run of equal keys. `Order` is a `row_order`.
+template <class Keys, class Order>
 struct key_heads {
   using key = typename Keys::row_type;
   Keys keys;
-  Orders orders;
+  Order order;
 
   template <class Tiling, class Count>
   POOLALGO_DEVICE u32 find(i64 start, int filled) const {
@@ -82,26 +83,21 @@ struct key_heads {
 
   template <class Tiling, class Loaded>
   POOLALGO_DEVICE u32 among(const Loaded& loaded, const key& before, i64 start, int filled) const {
-    key last = image(before);
+    key last = order(before);
     u32 heads = start == 0 && Tiling::lane() == 0;
 #pragma unroll
     for (int first = 0; first < Tiling::items; first += Tiling::width) {
-      const key own_last = image(loaded[first + Tiling::width - 1]);
+      const key own_last = order(loaded[first + Tiling::width - 1]);
       key previous = from_previous_pack(own_last, last);
       last = own_last;
 #pragma unroll
       for (int i = first; i < first + Tiling::width; ++i) {
-        const key current = image(loaded[i]);
+        const key current = order(loaded[i]);
         for_each_index<key::size>([&]<int C>(constant<C>) { heads |= u32(get<C>(current) != get<C>(previous)) << i; });
         previous = current;
       }
     }
     return heads & Tiling::below(filled);
-  }
-
-  POOLALGO_DEVICE key image(key items) const {
-    for_each_index<key::size>([&]<int C>(constant<C>) { get<C>(items) = get<C>(orders)(get<C>(items)); });
-    return items;
   }
 };
 

@@ -3,23 +3,10 @@
 
 #include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/move.cuh>
+#include <poolalgo/kernels/partition_point.cuh>
 #include <poolalgo/kernels/sorted_keys.cuh>
 
 namespace poolalgo::detail {
-
-// As `partition_point`, but each wait for memory cuts the range into Ways parts.
-template <int Ways, class Predicate>
-POOLALGO_DEVICE i64 wide_partition_point(i64 low, i64 high, Predicate is_before) {
-  while (high - low >= Ways) {
-    const i64 step = (high - low) / Ways;
-    int passed = 0;
-#pragma unroll
-    for (int k = 1; k < Ways; ++k) passed += is_before(low + k * step);
-    if (passed < Ways - 1) high = low + (passed + 1) * step;
-    low += passed * step + (passed > 0);
-  }
-  return partition_point(low, high, is_before);
-}
 
 // Calls body(u, u * Threads) for each of this thread's items among a tile's first `count`. A merge is limited by its
 // integer instructions, so a whole tile goes unchecked, and the body needs only constant offsets.

@@ -5,13 +5,6 @@
 
 namespace poolalgo::detail {
 
-template <class To, class From>
-POOLALGO_DEVICE To convert_row(const From& from) {
-  To to;
-  for_each_index<To::size>([&]<int C>(constant<C>) { assign(get<C>(to), get<C>(from)); });
-  return to;
-}
-
 enum class op_name { add, multiply, minimum, maximum, bitwise_and, bitwise_or, bitwise_xor };
 
 template <op_name Name, class T>
@@ -61,7 +54,7 @@ struct function_op {
   }
 };
 
-// `Value` is the row of accumulators. Use: op.store(out, i, op(op.initial(), op.load(in, i))).
+// `Value` is the row of accumulators. Use: op.store(out, i, op(op.initial(), op.lift(in.load(i)))).
 template <class Value, class Combine, class Scalars>
 struct operation {
   using value = Value;
@@ -69,7 +62,7 @@ struct operation {
   static constexpr bool is_named = Combine::is_named;
   Combine combine;
   Scalars init;
-  u64 has_init;  // Always, for a function.
+  u64 has_init;
 
   POOLALGO_DEVICE Value operator()(const Value& earlier, const Value& later) const { return combine(earlier, later); }
 
@@ -91,10 +84,6 @@ struct operation {
   template <class... T>
   POOLALGO_DEVICE static Value lift(const row<T...>& items) {
     return convert_row<Value>(items);
-  }
-  template <class... T>
-  POOLALGO_DEVICE static Value load(const columns<T...>& from, i64 index) {
-    return lift(from.load(index));
   }
   template <class... T>
   POOLALGO_DEVICE static void store(const columns<T...>& to, i64 index, const Value& result) {

@@ -5,6 +5,7 @@
 #include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/last_block.cuh>
 #include <poolalgo/kernels/operators.cuh>
+#include <poolalgo/kernels/partition_point.cuh>
 
 namespace poolalgo::detail {
 
@@ -102,16 +103,7 @@ struct tiled_line {
   // at the first tile to `count` past the last, so some tile meets every segment and the fault is noted.
   POOLALGO_DEVICE i64 first_segment(i64 tile) const {
     if (list.are_rows()) return smaller(divide_up(tile * size, list.width + segment_cost), list.count);
-    i64 low = 0, high = list.count;
-    while (low < high) {
-      const i64 step = (high - low + 31) >> 5, probe = low + lane_index() * step;
-      const bool before = probe < high && list.offset(probe) + probe * segment_cost < tile * size;
-      const int passed = __popc(__ballot_sync(all_lanes, before));
-      if (passed == 0) break;
-      high = smaller(high, low + passed * step);
-      low += (passed - 1) * step + 1;
-    }
-    return low;
+    return warp_partition_point(0, list.count, [&](i64 i) { return list.offset(i) + i * segment_cost < tile * size; });
   }
 };
 

@@ -9,12 +9,7 @@ namespace poolalgo::detail {
 template <int Items, class Function, class... In, class... Out>
 POOLALGO_DEVICE void transform(length rows, i64 width, const Function& function, columns<In...> in,
                                columns<Out...> out) {
-  const auto apply = [&](const row<In...>& items) {
-    const auto computed = function(items);
-    row<Out...> converted;
-    for_each_index<sizeof...(Out)>([&]<int C>(constant<C>) { assign(get<C>(converted), get<C>(computed)); });
-    return converted;
-  };
+  const auto apply = [&](const row<In...>& items) { return convert_row<row<Out...>>(function(items)); };
   const i64 n = rows.get() * width;
   const i64 packs = in.aligned() && out.aligned() ? n / Items : 0;
   const auto packed_in = bit_cast<columns<pack<In, Items>...>>(in);
