@@ -84,7 +84,10 @@ def _bincount(plan: Plan, values: Table, weights: Table | None, length: int, ask
 
 
 def _equal_histogram(plan: Plan, values: Table, count: int, ends: tuple[Any, ...], asked: Any) -> HostVersion:
-    bins = EqualBins(_samples(values).dtype, count, *ends[:2])
+    column = _samples(values)
+    if column.dtype.kind == "b":  # The kernel holds the range's ends in the values' type, and those may be past 1.
+        values = values.with_columns([Column(np.dtype(np.uint8), column.shape, column.address)])
+    bins = EqualBins(column.dtype, count, *ends[:2])
     (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
     _count(plan, bins.argument, values, plan.result(Form.of(dtype), Length(count)), plan.sink(count))
     return lambda note, values: [(np.bincount(bins.on_host(values[0]), minlength=count).astype(dtype),)]

@@ -106,6 +106,12 @@ def test_integers_on_and_between_edges(pool):
     assert histogram(np.array([-7, -3, -2, 5], "i1"), 2, (-8, 8)).tolist() == [3, 1]
 
 
+@pytest.mark.parametrize("ends", [(0, 2), (0, 200), (0, 256), (-300, 300), (1, 2), (2, 4)])
+def test_bools_on_edges_count_as_0_and_1(pool, ends):
+    x, bins = np.array([False, True, True]), ends[1] - ends[0]
+    assert_same(histogram(x, bins, ends), counts(x, bins, ends))
+
+
 def test_one_number_of_bins_after_another(pool):
     x = pa.arange(4096, dtype="i4")
     for bins in (4, 4096, 4):
