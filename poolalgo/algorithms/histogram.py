@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from poolalgo.algorithms.equal_bins import EqualBins, comparable, take_range
+from poolalgo.algorithms.index_types import sign_bit, valid_indices
+from poolalgo.algorithms.operators import usual_result
 from poolalgo.arrays.checks import whole_number
 from poolalgo.calls import moves
 from poolalgo.calls.arguments import Argument, aggregate
@@ -56,23 +58,17 @@ def histogram(
 
 def _bincount(plan: Plan, values: Table, weights: Table | None, length: int, asked: Any) -> HostVersion:
     column = values.single(kinds="biu")
-    columns = [column.bits]
-    usual: DType = np.dtype(np.int64)
-    if weights is not None:
-        columns.append(weights.single())
-        weight = columns[1].dtype
-        usual = weight if is_float(weight) else np.dtype(np.uint64) if weight.kind == "u" else usual
+    columns = (column.bits,) if weights is None else (column.bits, weights.single())
+    usual = np.dtype(np.int64) if weights is None else usual_result("sum", weights.dtypes[0])
     (dtype,) = plan.dtypes([usual], asked)
-    sign = (column.dtype.kind == "i") << 8 * column.dtype.itemsize - 1
+    sign = sign_bit(column.dtype)
     bins = Argument("index_bins", (length, min(length, sign or length), sign))
-    inputs = Table("values", tuple(columns), plan.rows(values, weights))
+    inputs = Table("values", columns, plan.rows(values, weights))
     _count(plan, bins, inputs, plan.result(Form.of(dtype), Length(length)), plan.sink(length))
 
     def on_host(note: Note, values: Columns, weights: Columns | None) -> list[Columns]:
         indices = values[0].astype(np.uint8) if values[0].dtype.kind == "b" else values[0]
-        good = (indices >= 0) & (indices < length)
-        if not good.all():
-            note(Fault.INDEX, int(indices[good.argmin()]))
+        good = valid_indices(note, indices, length)
         indices = indices[good].astype(np.intp)
         if weights is None:
             return [(np.bincount(indices, minlength=length).astype(dtype),)]

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from poolalgo.algorithms.index_types import sign_bit, valid_indices
+from poolalgo.algorithms.operators import UFUNCS, computed_in
 from poolalgo.calls import moves
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call, is_scalar
@@ -14,7 +16,6 @@ from poolalgo.calls.operands import WORD_SIZES, Column, Form, Function, Length, 
 from poolalgo.calls.plan import HostVersion, Note, Plan
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.runtime.dtypes import DType, is_float, is_number
-from poolalgo.runtime.faults import Fault
 
 THREADS = 256
 ITEMS = 4
@@ -24,15 +25,14 @@ COMBINE_BLOCKS_PER_MULTIPROCESSOR = 8
 COMBINE_SLOTS = 1024
 MOST_FUSED_COLUMNS = 4
 
-# Each name's function, its `atomic` in C++, and the kinds of 4- and 8-byte numbers that have that instruction.
-_OPS = {
-    "sum": (np.add, "add", "iuf"),
-    "prod": (np.multiply, "none", ""),
-    "min": (np.minimum, "min", "iu"),
-    "max": (np.maximum, "max", "iu"),
-    "and": (np.bitwise_and, "bit_and", "iu"),
-    "or": (np.bitwise_or, "bit_or", "iu"),
-    "xor": (np.bitwise_xor, "bit_xor", "iu"),
+# An op's `atomic` in C++, and the kinds of 4- and 8-byte numbers that have that instruction.
+_ATOMICS = {
+    "sum": ("add", "iuf"),
+    "min": ("min", "iu"),
+    "max": ("max", "iu"),
+    "and": ("bit_and", "iu"),
+    "or": ("bit_or", "iu"),
+    "xor": ("bit_xor", "iu"),
 }
 
 
@@ -66,14 +66,14 @@ def scatter(
     if op is None:
         return call.run(_scatter, out)
     name = op if isinstance(op, str) else None
-    if name not in _OPS and not callable(op):
-        raise ArgumentError(f"scatter: op={op!r} is unknown; give one of {', '.join(_OPS)}, or a function")
+    if name not in UFUNCS and not callable(op):
+        raise ArgumentError(f"scatter: op={op!r} is unknown; give one of {', '.join(UFUNCS)}, or a function")
     if name is None and len(dtypes) > 1:
         raise ArgumentTypeError("scatter: a function as op combines one column; scatter each column on its own")
     for dtype in dtypes:
         if not is_number(dtype) or (is_float(dtype) and name in ("and", "or", "xor")):
             raise ArgumentTypeError(f"scatter: out has dtype {dtype}, which op={op!r} cannot combine: convert it")
-        call.function("op", _OPS[name][0] if name else op, (_working_dtype(dtype, name),) * 2)
+        call.function("op", getattr(np, UFUNCS[name]) if name else op, (_working_dtype(dtype, name),) * 2)
     return call.run(_combine, out, name)
 
 
@@ -84,9 +84,8 @@ class _Indices:
         self._plan = plan
         per_row = math.prod(column.row_shape)
         self._most = rows.capacity * per_row
-        sign_bit = (column.dtype.kind == "i") << 8 * column.dtype.itemsize - 1
         kind = f"index_list<u{8 * column.dtype.itemsize}>"
-        self.argument = aggregate(kind, rows, per_row, column, sign_bit, limit, plan.faults)
+        self.argument = aggregate(kind, rows, per_row, column, sign_bit(column.dtype), limit, plan.faults)
 
     def launch(self, function: str, width: int, *arguments: Passable) -> None:
         grid = self.grid(width, BLOCKS_PER_MULTIPROCESSOR)
@@ -120,13 +119,6 @@ def _with_rows_of(model: Column, column: Column) -> Column:
     return Column(column.dtype, (column.capacity, *model.row_shape), column.address)
 
 
-def _valid(note: Note, indices: NDArray[Any], limit: int) -> NDArray[np.bool_]:
-    valid: NDArray[np.bool_] = (indices >= 0) & (indices < limit)
-    if not valid.all():
-        note(Fault.INDEX, indices[~valid][0])
-    return valid
-
-
 def _gather(plan: Plan, table: Table, indices: Table) -> HostVersion:
     table.require_rows()
     column = indices.single(ndim=(1, 2), kinds="iu")
@@ -136,7 +128,7 @@ def _gather(plan: Plan, table: Table, indices: Table) -> HostVersion:
     _Indices(plan, indices.length, column, table.length).move("gather", table, result)
 
     def on_host(note: Note, table: Any, indices: Any) -> Any:
-        valid = _valid(note, indices[0], len(table[0]))
+        valid = valid_indices(note, indices[0], len(table[0]))
         taken = tuple(np.zeros(valid.shape + column.shape[1:], column.dtype) for column in table)
         for column, into in zip(table, taken, strict=True):
             into[valid] = column[indices[0][valid]]
@@ -181,7 +173,7 @@ def _sources(plan: Plan, rows: Length, values: tuple[Any, ...], dtypes: tuple[DT
 
 def _host_columns(note: Note, out: Any, indices: Any, values: Any) -> Iterator[tuple[NDArray[Any], ...]]:
     """For each column: a copy of `out`, the valid indices, and their rows."""
-    valid = _valid(note, indices[0], len(out[0]))
+    valid = valid_indices(note, indices[0], len(out[0]))
     for column, source in zip(out, values[0] if isinstance(values[0], tuple) else values, strict=True):
         yield column.copy(), indices[0][valid], np.broadcast_to(source, valid.shape + column.shape[1:])[valid]
 
@@ -211,7 +203,7 @@ def _scatter(plan: Plan, out: Table, indices: Table, *values: Any) -> HostVersio
 
 
 def _working_dtype(dtype: DType, name: str | None) -> DType:
-    return np.dtype("f4") if name in ("sum", "prod") and is_float(dtype) and dtype.itemsize == 2 else dtype
+    return computed_in(dtype) if name in ("sum", "prod") else dtype
 
 
 def _combine(plan: Plan, out: Table, indices: Table, *operands: Any) -> HostVersion:
@@ -244,7 +236,7 @@ def _launch_combine(
     if len(function.dtypes) != 1:
         raise ArgumentTypeError(f"op returns {len(function.dtypes)} values, and must return one")
     check_cast("op", function.dtypes[0], totals.dtype)
-    _, atomic, kinds = _OPS.get(name or "", (None, "none", ""))
+    atomic, kinds = _ATOMICS.get(name or "", ("none", ""))
     is_native = totals.dtype.itemsize >= 4 and totals.dtype.kind in kinds
     tuning: list[int | str] = [ITEMS, COMBINE_SLOTS, f"atomic::{atomic if is_native else 'none'}"]
     width = math.prod(totals.row_shape)

@@ -23,7 +23,7 @@ from poolalgo.algorithms.host_operators import HostOperator
 from poolalgo.arrays.vector import Vector
 from poolalgo.calls.arguments import Argument, aggregate
 from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Column, Form, Function, Length, Scalar, Table, check_cast
+from poolalgo.calls.operands import Column, Function, Scalar, Table, check_cast
 from poolalgo.calls.plan import Plan
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.runtime.dtypes import DType, as_dtype, c_name, is_float, is_number, to_word
@@ -140,10 +140,6 @@ class Operator:
     def writing(self, result: Table) -> Table:
         """A table of `dtypes` as the kernel takes it."""
         return result.with_columns([_retyped(column, self._kernel_type(column.dtype)) for column in result])
-
-    def scratch(self, plan: Plan, count: int) -> Table:
-        """Columns for `count` accumulators, whose `row_type` in C++ is the operator's `value`."""
-        return self.writing(plan.scratch_table(Form.of(*self.accumulators), Length(count)))
 
     def on_host(self, taken: Sequence[Any]) -> HostOperator:
         """The NumPy version, from the operands that the host version got for `taken`."""

@@ -116,7 +116,7 @@ def _fold(
 ) -> None:
     """Launch `folder`, whose value has `members` numbers, over each segment or over all items."""
     sizes = [dtype.itemsize for dtype in values.dtypes]
-    items = max(1, min(16 // max(sizes), 2 ** (THREAD_BYTES // sum(sizes)).bit_length() // 2))
+    items = max(1, min(16 // max(sizes), 2 ** (THREAD_BYTES // sum(sizes)).bit_length() // 2))  # A power of two.
     loads = max(1, THREAD_BYTES // (items * sum(sizes)))
     words = members + 1  # Enough for a `partial` in C++.
     if segments is None:

@@ -1,5 +1,6 @@
 """Prefix scans, whole or in segments, and offsets from counts."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -96,7 +97,7 @@ def plan_from_heads(
     keys: Sequence[DType] = (),
 ) -> None:
     """Scan all items of `values`, starting anew where `heads` (see kernels/heads.cuh), which loads `keys`, says."""
-    width = values.columns[0].row_bytes // values.dtypes[0].itemsize
+    width = math.prod(values.columns[0].row_shape)
     launch_chain(
         plan,
         "scan.cuh",

@@ -10,7 +10,7 @@ from poolalgo.calls import moves
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call
 from poolalgo.calls.operands import Form, Function, Length, Table
-from poolalgo.calls.plan import Columns, HostVersion, Plan
+from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
 from poolalgo.errors import ArgumentError
 from poolalgo.runtime.dtypes import DType, as_dtype, is_float
 
@@ -66,7 +66,7 @@ def _split(plan: Plan, values: Table, where: Table | Function, sides: int) -> Ho
     else:
         _launch(plan, rows, test, tested, values.bits, [(sink, result.bits) for sink, (result,) in found])
 
-    def on_host(note: Any, columns: Columns, where: Any) -> list[Columns]:
+    def on_host(note: Note, columns: Columns, where: Any) -> list[Columns]:
         if callable(where):
             where = where(*(column if column.ndim == 1 else np.empty(len(column)) for column in columns))
         chosen = where[0] != 0
@@ -108,13 +108,9 @@ def _launch(
     loaded = [dtype.itemsize for dtype in tested.dtypes + (() if moved is None or moved is tested else moved.dtypes)]
     items = min(STAGED_BYTES // (moved.row_bytes if moved else 2), LOADED_BYTES // max(sum(loaded), 1), MOST_ITEMS)
     tiling = Tiling.fitting(THREADS, RESIDENT, items, max(16 // max(loaded, default=1), LEAST_WIDTH))
-    kept, rest, *_ = *(aggregate(_side_type(table), table, sink) for sink, table in sides), _DISCARD
+    kept, *rest = (aggregate(table.argument.type.replace("columns", "side"), table, sink) for sink, table in sides)
     source = _POSITIONS if moved is None else _TESTED_ROWS if moved is tested else moved
-    arguments = rows, test, tested, source, kept, rest
+    arguments = rows, test, tested, source, kept, rest[0] if rest else _DISCARD
     launch_chain(
         plan, "select.cuh", "select", *arguments, tiling=tiling, items=rows, carried=[count_dtype(rows.capacity)]
     )
-
-
-def _side_type(table: Table) -> str:
-    return table.argument.type.replace("columns", "side")

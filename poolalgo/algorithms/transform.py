@@ -1,10 +1,11 @@
 """Element-wise functions."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Form, Function, Length, Table
+from poolalgo.calls.operands import Form, Function, Table
 from poolalgo.calls.plan import HostVersion, Plan
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 
@@ -34,22 +35,14 @@ def _transform(plan: Plan, *operands: Any) -> HostVersion:
     dtypes = plan.dtypes(fn.dtypes)
     form = Form.of(*dtypes, row_shape=shape[1:], is_tuple=fn.program.is_tuple)
     result = plan.result(form, rows, over_any=tables, is_0d=not shape)
-    apply(plan, rows, fn, inputs, result)
+    width, widest = math.prod(shape[1:]), max(dtype.itemsize for dtype in inputs.numbers.dtypes + dtypes)
+    items = 16 // widest if widest < 8 else 4
+    grid = plan.grid(rows.capacity * width, THREADS * items, 16 if rows.counts else None)
+    arguments = rows, width, fn, inputs.numbers, result
+    plan.launch("transform.cuh", "transform", *arguments, grid=grid, threads=THREADS, tuning=[items])
 
     def on_host(note: Any, *operands: Any) -> Any:
         values = operands[-1](*(column for table in operands[:-1] for column in table))
         return [tuple(column.astype(dtype) for column, dtype in zip(values, dtypes, strict=True))]
 
     return on_host
-
-
-def apply(plan: Plan, rows: Length, fn: Function, inputs: Table, outputs: Table) -> None:
-    """Launch `fn` on every item of the rows."""
-    width = inputs.columns[0].row_bytes // inputs.columns[0].dtype.itemsize
-    inputs = inputs.numbers
-    widest = max(dtype.itemsize for dtype in inputs.dtypes + outputs.dtypes)
-    items = 16 // widest if widest < 8 else 4
-    grid = plan.grid(rows.capacity * width, THREADS * items, 16 if rows.counts else None)
-    plan.launch(
-        "transform.cuh", "transform", rows, width, fn, inputs, outputs, grid=grid, threads=THREADS, tuning=[items]
-    )
