@@ -58,3 +58,8 @@ def offsets(rng, n, dtype="i8"):
     cuts = np.flatnonzero(rng.random(n) < _mixed_rates(rng, n) / 3)
     low, high = min(2, n), max(n - 3, min(2, n))
     return np.sort(np.clip(np.concatenate([[low, low, high], cuts, cuts[::7]]), low, high)).astype(dtype)
+
+
+def maps(rng, n, dtype="u4"):
+    """Factors and terms for `oracles.compose`. The factors are odd, so that their products never come to 0."""
+    return anything(rng, n, dtype) | 1, anything(rng, n, dtype)

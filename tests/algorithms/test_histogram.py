@@ -1,17 +1,14 @@
-import sys
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo.algorithms.histogram import BLOCK_ITEMS, SHARED_BYTES
 from tests.algorithms import data
 from tests.algorithms.shared import Case, Guarded, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
-TUNING = sys.modules["poolalgo.algorithms.histogram"]
-BLOCK = TUNING.BLOCK_ITEMS
-PRIVATE = TUNING.SHARED_BYTES // 4 - 1  # The most counts that a block can hold, beside its spare slot.
+PRIVATE = SHARED_BYTES // 4 - 1  # The most counts that a block can hold, beside its spare slot.
 MANY = PRIVATE + 1002
 
 
@@ -47,14 +44,14 @@ CASES = [
         lambda rng, n, dtype: (indices(rng, n, dtype),),
         lambda x: np.bincount(x.astype("i8"), minlength=100),
         dtypes=(*data.INTEGERS, "?"),
-        thresholds=(BLOCK,),
+        thresholds=(BLOCK_ITEMS,),
     ),
     Case(
         "bincount_many",
         lambda x, **options: pa.bincount(x, MANY, **options),
         lambda rng, n, dtype: (indices(rng, n, dtype, MANY),),
         lambda x: np.bincount(x, minlength=MANY),
-        thresholds=(BLOCK,),
+        thresholds=(BLOCK_ITEMS,),
     ),
     Case(
         "bincount_weights",
@@ -62,7 +59,7 @@ CASES = [
         lambda rng, n, dtype: (indices(rng, n, "i4"), data.modest(rng, n, dtype)),
         lambda x, weights: weighted(x, weights, 100),
         dtypes=(*data.FLOATS, "i1", "u8", "?"),
-        thresholds=(BLOCK,),
+        thresholds=(BLOCK_ITEMS,),
         rows=(0, 1),
         compare="close",
     ),
@@ -81,7 +78,7 @@ CASES = [
         lambda rng, n, dtype: (samples(rng, n, dtype),),
         lambda x: counts(x, 30, (1, 100)),
         dtypes=("f4", *data.INTEGERS, *data.FLOATS[1:], "?"),
-        thresholds=(BLOCK,),
+        thresholds=(BLOCK_ITEMS,),
     ),
     Case(
         "histogram_edges",
@@ -89,7 +86,7 @@ CASES = [
         lambda rng, n, dtype: (samples(rng, n, dtype), np.sort(rng.random(70) * 100).astype(dtype)),
         lambda x, edges: counts(x, edges.astype("f4") if edges.dtype == ml_dtypes.bfloat16 else edges),
         dtypes=("f4", "f8", ml_dtypes.bfloat16, "i8", "u1"),
-        thresholds=(BLOCK,),
+        thresholds=(BLOCK_ITEMS,),
         rows=(0, 1),
         matched=False,
     ),
@@ -181,7 +178,7 @@ def test_the_most_bins_that_fit_in_shared_memory(pool):
 
 @pytest.mark.parametrize("length", [1, 4096, PRIVATE, PRIVATE + 1])
 def test_sorted_equal_and_evenly_spaced_indices(pool, length):
-    rng, n = np.random.default_rng(0), 3 * BLOCK + 5
+    rng, n = np.random.default_rng(0), 3 * BLOCK_ITEMS + 5
     for x in (np.sort(rng.integers(0, length, n)), np.full(n, length - 1), np.arange(n) * 1024 % length):
         x, weights = x.astype("i4"), rng.integers(0, 9, n).astype("f4")
         assert_same(pa.to_host(pa.bincount(pa.asarray(x), length)), np.bincount(x, minlength=length))
@@ -204,8 +201,8 @@ def test_dtype_or_out_sets_the_type_of_the_counts(pool):
     [(-1, "i4", 10), (10, "u4", 10), (-1, "i1", 300), (2**32, "i8", 10), (-5, "i8", 10), (MANY, "i4", MANY)],
 )
 def test_an_index_out_of_range_is_a_fault(pool, index, dtype, length):
-    x, guarded = np.ones(2 * BLOCK, dtype), Guarded()
-    x[BLOCK + 3] = index
+    x, guarded = np.ones(2 * BLOCK_ITEMS, dtype), Guarded()
+    x[BLOCK_ITEMS + 3] = index
     out = guarded.array((length,), np.dtype("i8"), 0)
     with pytest.raises(pa.DeviceFault, match=f"bincount: index {index} is"):
         pa.to_host(pa.bincount(pa.asarray(x), length, out=out))

@@ -6,27 +6,11 @@ import pytest
 import poolalgo as pa
 from poolalgo.algorithms import merge
 from tests.algorithms import data
-from tests.algorithms.shared import Case, each, leaves, shared_checks
+from tests.algorithms.oracles import in_order, ranks, stable_order
+from tests.algorithms.shared import Case, each, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
 TILE = merge.MERGE_THREADS * merge.MERGE_ITEMS[4]
-
-
-def ranks(keys):
-    """Python values that compare as the rows should."""
-    with np.errstate(invalid="ignore"):
-        columns = [(c.astype("f8") if data.is_float(c.dtype) else c).tolist() for c in leaves(keys)]
-    return [tuple((1, 0) if x != x else (0, x) for x in row) for row in zip(*columns, strict=True)]
-
-
-def stable_order(keys, descending=False):
-    rows = ranks(keys)
-    return np.array(sorted(range(len(rows)), key=rows.__getitem__, reverse=descending), "i8")
-
-
-def in_order(keys, descending=False):
-    order = stable_order(keys, descending)
-    return each(lambda column: column[order], keys)
 
 
 def joined(a, b):

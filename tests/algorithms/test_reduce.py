@@ -1,20 +1,20 @@
 import functools
 import itertools
 import math
-import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo.algorithms import reduce
 from tests.algorithms import data
+from tests.algorithms.oracles import compose
 from tests.algorithms.shared import Case, Guarded, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
-TUNING = sys.modules["poolalgo.algorithms.reduce"]
-BLOCK = TUNING.THREADS * TUNING.THREAD_BYTES // 4  # Of 4-byte items.
-TILE = 32 * TUNING.THREAD_BYTES // 4 * TUNING.LEAST_TILE_ROUNDS
+BLOCK = reduce.THREADS * reduce.THREAD_BYTES // 4  # Of 4-byte items.
+TILE = 32 * reduce.THREAD_BYTES // 4 * reduce.LEAST_TILE_ROUNDS
 
 
 def total(x, axis=None):
@@ -37,11 +37,6 @@ def totals(x, offsets):
     return np.array([total(x[a:b]) for a, b in itertools.pairwise(offsets)], total(x).dtype)
 
 
-def compose(f, g):
-    """x -> a * x + b after another such map: associative, and not commutative."""
-    return f[0] * g[0], f[1] * g[0] + g[1]
-
-
 def composed(maps, offsets=None):
     def one(a, b):
         pairs = zip(maps[0][a:b].tolist(), maps[1][a:b].tolist(), strict=True)
@@ -50,10 +45,6 @@ def composed(maps, offsets=None):
     if offsets is None:
         return tuple(map(np.uint32, one(0, None)))
     return tuple(np.array([one(a, b) for a, b in itertools.pairwise(offsets)], "u4").reshape(-1, 2).T)
-
-
-def maps(rng, n, dtype="u4"):
-    return data.anything(rng, n, dtype) | 1, data.anything(rng, n, dtype)
 
 
 def mostly_finite(rng, n, dtype):
@@ -84,7 +75,7 @@ CASES = [
     Case(
         "reduce_function",
         lambda x, **options: pa.reduce(x, compose, init=(3, 5), **options),
-        lambda rng, n, dtype: (maps(rng, n),),
+        lambda rng, n, dtype: (data.maps(rng, n),),
         composed,
         thresholds=(BLOCK // 2,),
     ),
@@ -100,7 +91,7 @@ CASES = [
     Case(
         "reduce_segments_function",
         lambda x, offsets, **options: pa.reduce(x, compose, init=(3, 5), segments=offsets, **options),
-        lambda rng, n, dtype: (maps(rng, n), data.offsets(rng, n, "i4")),
+        lambda rng, n, dtype: (data.maps(rng, n), data.offsets(rng, n, "i4")),
         composed,
         thresholds=(TILE // 2,),
     ),
@@ -226,7 +217,7 @@ def test_a_float_sum_keeps_its_bits_across_runs_alignments_and_capacities(pool):
 )
 def test_any_mix_of_segments(pool, sizes):
     offsets = np.cumsum([3, *sizes])
-    pair = maps(np.random.default_rng(0), offsets[-1] + 2)
+    pair = data.maps(np.random.default_rng(0), offsets[-1] + 2)
     x = pair[1].view("i4")
     assert_same(reduced(x, segments=offsets), np.diff(np.append(0, x.cumsum())[offsets]))
     assert_same(reduced(pair, compose, init=(3, 5), segments=offsets), composed(pair, offsets))
@@ -248,7 +239,7 @@ def test_a_vector_of_offsets_gives_a_vector_that_follows_its_count(pool):
 
 
 def test_tiles_grow_with_the_input(pool, monkeypatch):
-    monkeypatch.setattr(TUNING, "TILES_PER_MULTIPROCESSOR", 1)
+    monkeypatch.setattr(reduce, "TILES_PER_MULTIPROCESSOR", 1)
     rng = np.random.default_rng(0)
     x, offsets = data.anything(rng, 400_000, "i4"), data.offsets(rng, 400_000)
     assert_same(reduced(x, segments=offsets), np.diff(np.append(0, x.cumsum())[offsets]))

@@ -6,19 +6,13 @@ import pytest
 import poolalgo as pa
 from poolalgo.algorithms import tiles
 from tests.algorithms import data
-from tests.algorithms.shared import Case, each, leaves, shared_checks
-from tests.algorithms.test_scan import compose, composed, in_segments, maps, running_sum, sums_before
+from tests.algorithms.oracles import compose, composed, in_order, in_segments, ranks, running_sum, sums_before
+from tests.algorithms.shared import Case, each, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
 
-def comparable(keys):
-    """Python tuples that compare as the keys do."""
-    columns = [(column.astype("f8") if data.is_float(column.dtype) else column).tolist() for column in leaves(keys)]
-    return [tuple((True, 0) if item != item else (False, item) for item in row) for row in zip(*columns, strict=True)]
-
-
 def run_bounds(keys):
-    return np.cumsum([0, *(len(list(run)) for _, run in itertools.groupby(comparable(keys)))])
+    return np.cumsum([0, *(len(list(run)) for _, run in itertools.groupby(ranks(keys)))])
 
 
 def encoded(keys):
@@ -29,12 +23,6 @@ def encoded(keys):
 def reduced(scan, keys, values):
     bounds = run_bounds(keys)
     return encoded(keys)[0], in_segments(scan, values, bounds)[bounds[1:] - 1]
-
-
-def distinct(keys):
-    rows = comparable(keys)
-    order = np.array(sorted(range(len(rows)), key=rows.__getitem__), int)
-    return encoded(each(lambda column: column[order], keys))
 
 
 def keys_and_values(rng, n, dtype):
@@ -93,7 +81,7 @@ CASES = [
         "unique",
         pa.unique,
         lambda rng, n, dtype: (data.few(rng, n, dtype, 500),),
-        lambda x: distinct(x)[0],
+        lambda x: encoded(in_order(x))[0],
         dtypes=("i4", "f4", "u1", "f8"),
         thresholds=(5120,),
         in_place=lambda x: x,
@@ -102,7 +90,7 @@ CASES = [
         "unique_rows_with_counts",
         lambda rows, **options: pa.unique(rows, return_counts=True, **options),
         lambda rng, n, dtype: ((data.few(rng, n, dtype), data.few(rng, n, "i4")),),
-        distinct,
+        lambda rows: encoded(in_order(rows)),
         dtypes=("f4",),
     ),
 ]
@@ -126,7 +114,7 @@ def test_runs_of_one_length_in_place(pool, length):
 
 def test_a_function_needs_no_init_and_keeps_its_order(pool):
     rng = np.random.default_rng(0)
-    keys, (a, b) = data.runs(rng, 20_000, "i4"), maps(rng, 20_000, "u4")
+    keys, (a, b) = data.runs(rng, 20_000, "i4"), data.maps(rng, 20_000, "u4")
     bounds = run_bounds(keys)
     parts = [composed(a[begin:end], b[begin:end], (1, 0)) for begin, end in itertools.pairwise(bounds)]
     scans = tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -6,43 +6,9 @@ import pytest
 import poolalgo as pa
 from poolalgo.algorithms import tiles
 from tests.algorithms import data
+from tests.algorithms.oracles import compose, composed, in_segments, running_sum, sums_before
 from tests.algorithms.shared import Case, shared_checks
 from tests.support import assert_same, on_device, vector_of
-
-
-def running_sum(x):
-    if data.is_float(x.dtype):
-        return x.astype("f8").cumsum(-1).astype(x.dtype)
-    return x.cumsum(-1, "u8" if x.dtype.kind == "u" else "i8")
-
-
-def in_segments(scan, x, bounds):
-    result = x.astype(scan(x[:1]).dtype)
-    for begin, end in itertools.pairwise(bounds):
-        if begin < end:
-            result[begin:end] = scan(x[begin:end])
-    return result
-
-
-def sums_before(x):
-    return np.concatenate([np.full_like(x, 7, shape=1), x]).cumsum(dtype=x.dtype)[:-1]
-
-
-def compose(f, g):
-    """Of two maps x -> a * x + b: associative, but not commutative."""
-    return f[0] * g[0], f[1] * g[0] + g[1]
-
-
-def maps(rng, n, dtype):
-    return data.anything(rng, n, dtype) | 1, data.anything(rng, n, dtype)
-
-
-def composed(a, b, init):
-    rows = itertools.accumulate(
-        zip(a.tolist(), b.tolist(), strict=True), lambda f, g: [x % 2**32 for x in compose(f, g)], initial=init
-    )
-    return tuple(np.array(list(rows), "u4")[1:].T)
-
 
 CASES = [
     Case(
@@ -70,7 +36,7 @@ CASES = [
     Case(
         "scan_by_function",
         lambda rows, **options: pa.scan(rows, compose, init=(3, 5), **options),
-        lambda rng, n, dtype: (maps(rng, n, dtype),),
+        lambda rng, n, dtype: (data.maps(rng, n, dtype),),
         lambda rows: composed(*rows, (3, 5)),
         dtypes=("u4",),
         thresholds=(4096,),
@@ -164,7 +130,7 @@ def test_rows_with_positions_of_64_bits(pool, monkeypatch):
 
 
 def test_a_function_keeps_its_order_across_many_tiles_and_segments(pool):
-    a, b = maps(np.random.default_rng(0), 280_000, "u4")
+    a, b = data.maps(np.random.default_rng(0), 280_000, "u4")
     assert_same(scanned((a, b), compose, init=(3, 5)), composed(a, b, (3, 5)))
     parts = [composed(a[part], b[part], (3, 5)) for part in (slice(0, 9), slice(9, 270_000), slice(270_000, None))]
     expected = tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -60,9 +60,8 @@ def with_segments(algorithm, **fixed):
 
 
 def pairs(rng, n, dtype):
-    return np.where(rng.random(n) < 0.5, data.anything(rng, n, dtype), data.few(rng, n, dtype)), data.anything(
-        rng, n, "f4"
-    )
+    keys = np.where(rng.random(n) < 0.5, data.anything(rng, n, dtype), data.few(rng, n, dtype))
+    return keys, data.anything(rng, n, "f4")
 
 
 def rows_of(width):
@@ -82,7 +81,7 @@ CASES = [
         functools.partial(pa.sort_by_key, descending=True),
         pairs,
         functools.partial(pairs_sorted, descending=True),
-        ("f4", *data.NUMBERS),
+        (*data.FLOATS, *data.INTEGERS, "?"),
         (ALONE,),
         rows=(0, 1),
         in_place=lambda *both: both,

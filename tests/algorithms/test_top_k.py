@@ -4,8 +4,8 @@ import pytest
 import poolalgo as pa
 from poolalgo.algorithms import top_k
 from tests.algorithms import data
+from tests.algorithms.oracles import stable_order
 from tests.algorithms.shared import Case, each, leaves, shared_checks
-from tests.algorithms.test_merge import stable_order
 from tests.support import assert_same, on_device, vector_of
 
 
