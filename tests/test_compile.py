@@ -28,6 +28,8 @@ def calls_outside_the_table():
     pa.prepare(pa.transform, lambda a, b, c: a + b + c, *(pa.Vector(9, "f4") for _ in range(3)))
     pa.prepare(pa.merge, pa.empty(8 * large, "i4"), pa.empty(large, "i4"))
     pa.prepare(pa.sort, pa.Vector.wrap(pa.empty((3, 3), "f4"), pa.zeros((), "i8")))
+    pa.prepare(pa.scatter, 1, pa.empty(9, "i8"), out=pa.empty(9, "f4"))
+    pa.prepare(pa.top_k, pa.empty(large, "f4"), 2000)
     pa.prepare(pa.full, 9, 1.5)
     pa.prepare(pa.arange, 9)
 
@@ -52,13 +54,16 @@ def variants():
     return {name: list(sources) for name, sources in found.items()}
 
 
-def test_the_calls_above_reach_every_kernel_that_a_planner_names(variants):
-    package = compiler.INCLUDE.parent
-    python = "".join(path.read_text() for path in package.rglob("*.py"))
-    headers = "".join(path.read_text() for path in (package / "include").rglob("*.cuh"))
-    named = set(re.findall(r'\.cuh",\s*"(\w+)"', python)) & set(re.findall(r"void (\w+)\(", headers))
-    assert len(named) > 20
-    assert {f"poolalgo_{name}" for name in named} <= set(variants)
+def test_the_calls_above_reach_every_kernel(variants):
+    """A kernel's function is one that a planner names after its header, or that no other function calls."""
+    python = "".join(path.read_text() for path in compiler.INCLUDE.parent.rglob("*.py"))
+    headers = [path.read_text() for path in (compiler.INCLUDE / "poolalgo" / "kernels").rglob("*.cuh")]
+    code = re.sub("//.*", "", "".join(headers))
+    functions = set(re.findall(r"^POOLALGO_DEVICE void (\w+)\(", code, re.MULTILINE))
+    named = functions & set(re.findall(r'\.cuh",\s*"(\w+)"', python))
+    uncalled = {name for name in functions if len(re.findall(rf"\b{name}[<(]", code)) == 1}
+    assert len(named) > 20 and len(uncalled) > 20
+    assert {f"poolalgo_{name}" for name in named | uncalled} - set(variants) == set()
 
 
 @pytest.mark.parametrize("share", range(4))
