@@ -6,27 +6,11 @@ import pytest
 import poolalgo as pa
 from poolalgo.algorithms import merge
 from tests.algorithms import data
-from tests.algorithms.shared import Case, each, leaves, shared_checks
+from tests.algorithms.oracles import in_order, ranks, stable_order
+from tests.algorithms.shared import Case, each, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
 TILE = merge.MERGE_THREADS * merge.MERGE_ITEMS[4]
-
-
-def ranks(keys):
-    """Python values that compare as the rows should."""
-    with np.errstate(invalid="ignore"):
-        columns = [(c.astype("f8") if data.is_float(c.dtype) else c).tolist() for c in leaves(keys)]
-    return [tuple((1, 0) if x != x else (0, x) for x in row) for row in zip(*columns, strict=True)]
-
-
-def stable_order(keys, descending=False):
-    rows = ranks(keys)
-    return np.array(sorted(range(len(rows)), key=rows.__getitem__, reverse=descending), "i8")
-
-
-def in_order(keys, descending=False):
-    order = stable_order(keys, descending)
-    return each(lambda column: column[order], keys)
 
 
 def joined(a, b):
@@ -179,6 +163,8 @@ def test_refusals(pool):
         (pa.ArgumentError, "must be 1-D", lambda: pa.merge(x.reshape(2, -1), x)),
         (pa.ArgumentError, "equally long", lambda: pa.merge_by_key(x, i, x, i[1:])),
         (pa.ArgumentError, "rows must be alike", lambda: pa.merge_by_key(x, i, x[:150], i.reshape(150, 2))),
+        (pa.ArgumentTypeError, "merge: descending is 'no'", lambda: pa.merge(x, x, descending="no")),
+        (pa.ArgumentTypeError, "True or False", lambda: pa.merge_by_key(x, i, x, i, descending=i)),
         (pa.ArgumentError, "side='up'", lambda: pa.searchsorted(x, x, side="up")),
         (pa.ArgumentTypeError, "complex64", lambda: pa.searchsorted(x, pa.zeros(3, "c8"))),
         (pa.ArgumentError, "could reach 300", lambda: pa.searchsorted(x, x, out=pa.empty(300, "u1"))),
