@@ -77,6 +77,8 @@ class Plan(Launches):
                 )
         capacity = min(layout.column.capacity for layout in layouts)
         rows = Length(capacity, counts, self._fold(capacity, counts))
+        if rows.folded:  # Checked here, since a check at the first launch would come before the folds.
+            self.add_chore(rows)
         self.lengths |= dict.fromkeys(names, rows)
         return rows
 

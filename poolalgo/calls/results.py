@@ -100,7 +100,7 @@ class Results:
             for start in range(0, len(counters), 2):
                 self._plan.add_chore(rows, counters[start : start + 2], on=-1 if rides else None)
         for rows in checks:
-            if rows not in self._commits:
+            if rows not in self._commits and not rows.folded:
                 self._plan.add_chore(rows, on=0)
 
     def _next_part(self, form: Form, capacity: int, is_vector: bool, is_0d: bool) -> list[Layout]:

@@ -125,6 +125,13 @@ def shared_checks(cases):
                 guarded.assert_intact()
 
         @every
+        def test_no_items_empty_a_vector_that_was_used_before(self, case):
+            earlier = case.call(*case.as_vectors(case.arguments(), 5))
+            out = earlier if all(isinstance(x, pa.Vector) for x in leaves(earlier)) else None
+            arguments = case.arguments(0)
+            case.check(case.call(*on_device(arguments), out=out), arguments)
+
+        @every
         def test_scratch_is_not_overrun_and_zeros_are_restored(self, case, monkeypatch):
             pa.current_pool().close()
             monkeypatch.setenv("POOLALGO_DEBUG", "1")  # Each piece of scratch is then a block of its own.

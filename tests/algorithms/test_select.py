@@ -97,6 +97,15 @@ def test_a_function_reads_the_1d_numbers_and_the_rest_move_along(pool):
     assert_same(pa.to_host(pa.select(on_device(rows), lambda point, i: i > 7)), by_mask(rows, rows[1] > 7))
 
 
+def test_three_vectors_with_counts_of_their_own(pool):
+    x = np.arange(4)
+    a, b, chosen = (vector_of(x, 6) for _ in range(3))
+    assert_same(pa.to_host(pa.select((a, b), chosen)), (x[1:], x[1:]))
+    assert pa.to_host(pa.reduce((a, b, chosen))) == (6, 6, 6)
+    with pytest.raises(pa.DeviceFault, match="row by row"):
+        pa.to_host(pa.select((a, b), vector_of(x[:3], 6)))
+
+
 def test_a_function_of_no_column(pool):
     names, everything = np.arange(20).astype("S2"), pa.full((), True)
     assert_same(pa.to_host(pa.select(pa.asarray(names), lambda name: everything)), names)
