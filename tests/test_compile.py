@@ -1,20 +1,16 @@
 """Every kernel compiles for each generation of GPU. The host back end plans the same launches, so no GPU is needed."""
 
-import importlib
-import pkgutil
 import re
 
 import pytest
 
 import poolalgo as pa
-import tests.algorithms
 from poolalgo.runtime import compiler, devices
 from poolalgo.runtime.gpu.graphs import LOOP_SOURCES
-from tests.algorithms.shared import TABLE
+from tests.algorithms.shared import every_case
 from tests.support import on_device
 
-for module in pkgutil.iter_modules(tests.algorithms.__path__, "tests.algorithms."):
-    importlib.import_module(module.name)
+TABLE = every_case()
 
 ARCHITECTURES = (80, 90, 100)
 

@@ -155,20 +155,11 @@ def _begin_scatter(plan: Plan, out: Table, indices: Table, values: tuple[Any, ..
     return rows, _Indices(plan, rows, column, out.length), result
 
 
-def converted(plan: Plan, rows: Length, column: Column, dtype: DType) -> Column:
-    """The column itself if it has that dtype, or else a copy in scratch."""
-    if column.dtype == dtype:
-        return column
-    copy = plan.scratch(dtype, (rows.capacity, *column.row_shape))
-    moves.convert(plan, rows, column, copy)
-    return copy
-
-
 def _sources(plan: Plan, rows: Length, values: tuple[Any, ...], dtypes: tuple[DType, ...]) -> list[Any]:
     """A Column or a Scalar of each dtype."""
     if isinstance(values[0], Scalar):
         return [scalar.cast(dtype) for scalar, dtype in zip(values, dtypes, strict=True)]
-    return [converted(plan, rows, column, dtype) for column, dtype in zip(values[0], dtypes, strict=True)]
+    return [moves.converted(plan, rows, column, dtype) for column, dtype in zip(values[0], dtypes, strict=True)]
 
 
 def _host_columns(note: Note, out: Any, indices: Any, values: Any) -> Iterator[tuple[NDArray[Any], ...]]:
@@ -213,7 +204,7 @@ def _combine(plan: Plan, out: Table, indices: Table, *operands: Any) -> HostVers
     dtypes = tuple(_working_dtype(dtype, name) for dtype in result.dtypes)
     sources = _sources(plan, rows, values, dtypes)
     for source, column, dtype, function in zip(sources, result, dtypes, functions, strict=True):
-        totals = converted(plan, out.length, column, dtype)
+        totals = moves.converted(plan, out.length, column, dtype)
         _launch_combine(plan, places, source, totals, function, name)
         if totals is not column:
             moves.convert(plan, out.length, totals, column)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import index_dtype
-from poolalgo.algorithms.indexing import converted
 from poolalgo.algorithms.ordering import host_images, row_order
 from poolalgo.arrays.checks import flag
+from poolalgo.calls import moves
 from poolalgo.calls.arguments import Argument, Passable, aggregate
 from poolalgo.calls.call import Call
 from poolalgo.calls.operands import WORD_SIZES, Form, Table
@@ -161,7 +161,7 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, asked: Any
     dtype = index_dtype(plan, asked, keys.length.capacity)
     result = plan.result(Form.of(dtype, row_shape=shape[1:]), queries.length, over_any=[queries], is_0d=not shape)
     keys, queries = (
-        table.with_columns([converted(plan, table.length, c, d).flat for c, d in zip(table, dtypes, strict=True)])
+        table.with_columns([moves.converted(plan, table.length, c, d).flat for c, d in zip(table, dtypes, strict=True)])
         for table in (keys, queries)
     )
     levels = (SEARCH_HEAP_BYTES // max(_key_bytes(keys), 4)).bit_length() - 1

@@ -53,9 +53,7 @@ def _extend(plan: Plan, old: Table, x: Table) -> HostVersion:
     for source, target in zip(x, result, strict=True):
         if source.dtype != target.dtype:
             check_cast("x", source.dtype, target.dtype)
-            converted = plan.scratch(target.dtype, source.shape)
-            moves.convert(plan, rows, _contiguous(plan, rows, source), converted)
-            source = converted
+            source = moves.converted(plan, rows, _contiguous(plan, rows, source), target.dtype)
         moves.move(plan, rows, source, target, after=old.length)
     plan.launch("move.cuh", "commit_sum", old.length, rows, sink, grid=1, threads=1)
 

@@ -7,6 +7,7 @@ from poolalgo.calls.arguments import Argument
 from poolalgo.calls.layouts import contiguous_strides
 from poolalgo.calls.operands import Column, Length, Table
 from poolalgo.errors import ArgumentError
+from poolalgo.runtime.dtypes import DType
 
 if TYPE_CHECKING:
     from poolalgo.calls.launches import Launches
@@ -54,6 +55,15 @@ def convert(plan: "Launches", rows: Length, source: Column, target: Column) -> N
     width = math.prod(source.row_shape)
     grid = plan.grid(rows.capacity * width, THREADS * 4, 32)
     plan.launch("move.cuh", "convert", rows, width, source, target, grid=grid, threads=THREADS)
+
+
+def converted(plan: "Launches", rows: Length, column: Column, dtype: DType) -> Column:
+    """The column itself if it has that dtype, or else a copy in scratch."""
+    if column.dtype == dtype:
+        return column
+    copy = plan.scratch(dtype, (rows.capacity, *column.row_shape))
+    convert(plan, rows, column, copy)
+    return copy
 
 
 def clear(plan: "Launches", column: Column) -> None:

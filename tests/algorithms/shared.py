@@ -4,6 +4,9 @@ TestShared = shared_checks(CASES)
 """
 
 import dataclasses
+import importlib
+import pkgutil
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +16,14 @@ import poolalgo as pa
 from tests.support import assert_same, fail_each_allocation, held, on_device, vector_of
 
 GUARD = 0x5A
-TABLE = {}  # Every case by name, for the tests that compile or audit them all.
+_TABLE = {}
+
+
+def every_case():
+    """The cases of all test modules by name, for the tests that compile or audit them all."""
+    for module in pkgutil.iter_modules(sys.modules[__package__].__path__, f"{__package__}."):
+        importlib.import_module(module.name)
+    return _TABLE
 
 
 @dataclasses.dataclass
@@ -87,7 +97,7 @@ class Guarded:
 
 
 def shared_checks(cases):
-    TABLE.update({case.name: case for case in cases})
+    _TABLE.update({case.name: case for case in cases})
 
     def over(chosen):
         return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)

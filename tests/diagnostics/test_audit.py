@@ -1,6 +1,4 @@
 import asyncio
-import importlib
-import pkgutil
 import sys
 import threading
 import types
@@ -9,14 +7,12 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-import tests.algorithms
 from poolalgo.diagnostics.cuda_calls import DEVICE, PAGEABLE, PINNED, plain_name, why_a_copy_blocks
 from poolalgo.runtime import observers
-from tests.algorithms.shared import TABLE
+from tests.algorithms.shared import every_case
 from tests.support import on_gpu, run_python
 
-for module in pkgutil.iter_modules(tests.algorithms.__path__):
-    importlib.import_module(f"tests.algorithms.{module.name}")
+TABLE = every_case()
 
 
 def here():
