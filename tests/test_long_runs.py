@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -187,6 +188,27 @@ def test_threads_that_share_a_stream_and_a_graph(pool):
 
 
 # Bounds
+
+
+def test_threads_that_race_for_freed_blocks_never_share_one(pool):
+    owners = {}
+
+    def work(me):
+        for turn in range(3000):
+            x = pa.empty(256 << turn % 5 // 4, "u1")
+            assert owners.setdefault(pa.pointer(x), me) == me
+            if turn % 100 == me:
+                pool.trim()
+            del owners[pa.pointer(x)], x
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(work, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert (pool.stats().in_use, pool.stats().allocations) == (0, 12_000)
 
 
 def test_cached_bytes_are_bounded(pool):
