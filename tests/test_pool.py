@@ -111,6 +111,11 @@ def test_a_view_keeps_its_block(pool):
     assert pool.stats().in_use == 0
 
 
+def test_a_results_count_keeps_none_of_its_columns(pool):
+    count = pa.select(pa.arange(KiB), lambda x: x < 3).count
+    assert pool.stats().in_use == 256 and pa.to_host(count) == 3
+
+
 def test_an_array_in_a_reference_cycle_is_freed(pool):
     cycle = [pa.empty(KiB, "u1"), pool.xp.empty(KiB, "u1")]
     cycle.append(cycle)
@@ -289,11 +294,42 @@ def test_an_rmm_resource_as_upstream_gets_all_its_memory_back(managed):
 
 @pytest.mark.gpu
 @every_kind
-def test_dropping_the_last_array_of_a_closed_pool_does_not_stall_the_next(kind):
+@pytest.mark.parametrize("from_rmm", [False, True])
+def test_dropping_the_last_array_of_a_closed_pool_does_not_stall_the_next(kind, from_rmm):
+    import rmm
+
     with pa.configure(kind=kind, staging="1MiB"):
-        survivors = [pa.zeros(10)]
+        survivors = [rmm.DeviceBuffer(size=80) if from_rmm else pa.zeros(10)]
     with pa.configure(staging="1MiB"), pa.Stream(), held():
         survivors.clear()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("in_a_cycle", [False, True])
+def test_the_drivers_pool_is_destroyed_only_after_its_last_buffer(monkeypatch, in_a_cycle):
+    """The other order corrupts the driver's heap, and some later call crashes."""
+    import rmm
+    from cuda.bindings import driver
+
+    gc.collect()
+    pa.configure(staging="1MiB").close()  # Earlier tests' pools go here.
+    destroy, in_use = driver.cuMemPoolDestroy, []
+
+    def noting(pool):
+        used = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+        in_use.append(int(driver.cuMemPoolGetAttribute(pool, used)[1]))
+        return destroy(pool)
+
+    monkeypatch.setattr(driver, "cuMemPoolDestroy", noting)
+    with pa.configure(kind="async", staging="1MiB"):
+        holder = [rmm.DeviceBuffer(size=MiB)]
+    holder[0].resize(2 * MiB)
+    holder.append(holder if in_a_cycle else None)
+    assert not in_use
+    del holder
+    gc.collect()
+    pa.configure(staging="1MiB").close()
+    assert in_use == [0]
 
 
 @pytest.mark.gpu

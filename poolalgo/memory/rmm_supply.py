@@ -1,5 +1,6 @@
 """The stack of RMM resources behind a GPU's pool."""
 
+import collections
 import functools
 import weakref
 from collections.abc import Callable
@@ -18,7 +19,8 @@ from poolalgo.runtime.backend import Lane, open_captures
 from poolalgo.runtime.gpu.driver import check
 
 _ATTRIBUTE = cu.CUmemPool_attribute
-_retired: list[Callable[[], None]] = []  # Each gives back the memory of a closed pool whose last array is gone.
+# Each gives back the memory of a closed pool whose last array is gone, and says whether it could.
+_retired: collections.deque[Callable[[], bool]] = collections.deque()
 
 
 class RmmSupply:
@@ -27,6 +29,7 @@ class RmmSupply:
 
     def __init__(self, settings: Settings, device: int, make_room: Callable[[int], bool]) -> None:
         self._device = device
+        self._make_room = make_room
         self._size = settings.size
         self._from_driver = settings.slab is None
         self._driver_pool = None
@@ -69,7 +72,7 @@ class RmmSupply:
         properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self._device
         self._driver_pool = pool = check(cu.cuMemPoolCreate(properties))
-        check(cu.cuMemPoolSetAttribute(pool, _ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cu.cuuint64_t(2**64 - 1)))
+        _keep_unused(pool, 2**64 - 1)
         return pool
 
     def allocate(self, size: int, lane: Lane) -> int:
@@ -102,35 +105,49 @@ class RmmSupply:
         rmm.mr.set_per_device_resource(self._device, self._previous)
         rmm.set_logging_level(self._previous_level)
         _release_retired()
+        if self._driver_pool is not None:
+            _keep_unused(self._driver_pool, 0)
         release = functools.partial(_release, self._on_device, self._inner, outliving, self._driver_pool)
-        weakref.finalize(self, _retire, self._device, release).atexit = False
+        # The callback lives as long as `resource`, which other libraries' buffers keep as well as this object.
+        weakref.finalize(self._make_room, _retire, self._device, release).atexit = False
 
 
-def _retire(device: int, release: Callable[[], None]) -> None:
+def _retire(device: int, release: Callable[[], bool]) -> None:
     """Giving memory back to the driver waits for the device, and a finalizer must not stall an open pool's loop."""
-    if device in devices.with_pool:
+    if device in devices.with_pool or not release():
         _retired.append(release)
-    else:
-        release()
 
 
 def _release_retired() -> bool:
     released = False
-    while _retired and not open_captures:
-        _retired.pop()()
-        released = True
+    for _ in range(len(_retired)):
+        if open_captures or not _retired:
+            break
+        if (release := _retired.popleft())():
+            released = True
+        else:
+            _retired.append(release)
     return released
 
 
-def _release(device: Any, resource: Any, blocks: list[tuple[int, int]], driver_pool: Any) -> None:
-    """RMM's pool frees its slabs when `resource` goes."""
+def _release(device: Any, resource: Any, blocks: list[tuple[int, int]], driver_pool: Any) -> bool:
+    """Whether it is done. RMM's pool frees its slabs when `resource` goes."""
     with device:
         if blocks:
             device.synchronize()
-        for address, size in blocks:
-            resource.deallocate(address, size)
+        while blocks:
+            resource.deallocate(*blocks.pop())
         if driver_pool is not None:
-            cu.cuMemPoolDestroy(driver_pool)  # The driver puts this off until other libraries' blocks are freed too.
+            device.synchronize()
+            # In a reference cycle, a buffer is freed after this. Destroying its pool first can crash the driver.
+            if int(check(cu.cuMemPoolGetAttribute(driver_pool, _ATTRIBUTE.CU_MEMPOOL_ATTR_USED_MEM_CURRENT))):
+                return False
+            cu.cuMemPoolDestroy(driver_pool)
+    return True
+
+
+def _keep_unused(driver_pool: Any, size: int) -> None:
+    check(cu.cuMemPoolSetAttribute(driver_pool, _ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cu.cuuint64_t(size)))
 
 
 def _limited(resource: Any, limit: int | None) -> Any:
