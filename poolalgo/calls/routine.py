@@ -25,14 +25,14 @@ class Routine:
         plan.results.deliver(plan.doubtful_lengths())
         outputs = [layout for part in plan.results.given for layout in part or ()]
         self._overlaps = Overlaps(outputs, list(plan.inputs.values()))
-        self._slots = plan.slots
         self._filled = list(range(plan.stop.slot + 1))  # The slot of each value, in the order that `run` has them.
         self._result_sizes: list[int] = []
         makers = [fresh and self._maker(core.backend, fresh) for fresh in plan.results.fresh]
         self._makers = makers if any(makers) else None
-        self._scratch = [(size, zeros) for _, size, zeros in plan.allocations()]
-        self._filled += [allocation.slot for allocation in plan.allocations()]
-        self.scratch_bytes = sum(size for size, _ in self._scratch)
+        allocations = plan.allocations()
+        self._scratch = [(size, zeros) for _, size, zeros in allocations]
+        self._filled += [allocation.slot for allocation in allocations]
+        self.scratch_bytes = sum(allocation.size for allocation in allocations)
         self._scalars = [
             s for s in operands if isinstance(s, Scalar) and isinstance(s.source, Ref) and s.dtype is not None
         ]
@@ -97,7 +97,7 @@ class Routine:
         return lambda leases: vector_over(ResultRows(backend, leaves, leases[own]), indices, is_tuple)
 
     def _bind(self, core: PoolCore, key: tuple[Any, ...]) -> Any:
-        values = [0] * self._slots
+        values = [0] * len(key)
         for slot, value in zip(self._filled, key, strict=True):
             values[slot] = value
         self._overlaps.check(values)

@@ -8,6 +8,7 @@ from typing import Any
 import cupy
 
 import poolalgo as pa
+from poolalgo.memory.pool import current_core
 from profiling import data
 from profiling.data import LARGE
 from profiling.model import OURS, Array, Call, Case, Race, plain
@@ -82,7 +83,7 @@ def in_pool(case: Callable[[], Case]) -> Callable[[], Case]:
     """With the data in poolalgo's pool, as CuPy's arrays are by default. Only poolalgo pays for foreign memory."""
 
     def made() -> Case:
-        with cupy.cuda.using_allocator(pa.current_pool()._core.cupy_allocator):
+        with current_core().serving_cupy():
             return case()
 
     return made

@@ -98,7 +98,8 @@ class _Stages:
         self.staged_bytes = sort.image.itemsize + 4  # An image and its origin.
         room = (plan.shared_bytes - TILE_STATIC_SHARED) // (TILE_THREADS * self.staged_bytes)
         self.most_tile = TILE_THREADS * min(RESIDENT_ITEMS, room)
-        self.most_resident = self.most_tile * min(plan.multiprocessors, 512)  # Origins have 23 bits.
+        self.most_blocks = min(plan.multiprocessors, 512)  # Origins have 23 bits.
+        self.most_resident = self.most_tile * self.most_blocks
         self.row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in riders)
         self.sweep_items = min(
             SWEEP_MOST_ITEMS, min(SWEEP_TILE_BYTES, plan.shared_bytes - 2048) // (SWEEP_THREADS * self.row_bytes)
@@ -146,9 +147,9 @@ class _Stages:
         plan, most = self.plan, min(self.capacity, self.most_resident)
         alone = min(RESIDENT_ALONE, self.most_tile)
         few = TILE_THREADS * RESIDENT_FEW_ITEMS
-        if alone < most <= few * min(plan.multiprocessors, 512):
+        if alone < most <= few * self.most_blocks:
             alone = few  # So that the smaller kernel will do.
-        blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * RESIDENT_LEAST_ITEMS, 1), 512)
+        blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * RESIDENT_LEAST_ITEMS), self.most_blocks)
         stash, shared_rows = [], self.columns
         between: list[Word] = [0] * 4
         if blocks > 1:
