@@ -26,7 +26,7 @@ SANITIZED := (test_scratch_is_not or not TestShared or test_vectors and rows) \
 	and not (busy or wait or compile or cpp_program or both_sides or constant or 3000000 or past_what)
 SANITIZE = compute-sanitizer --tool $(1) --target-processes all --report-api-errors no --error-exitcode 1 \
 	$(BIN)/pytest --numprocesses=5 --quiet -m "not xdist_group" -k "$(SANITIZED) $(2)" \
-	tests/algorithms tests/test_vector.py tests/test_device_headers.py
+	tests/algorithms tests/arrays/test_vector.py tests/user_kernels/test_device_headers.py
 sanitize: .venv/installed
 	POOLALGO_DEBUG=1 $(call SANITIZE,memcheck)
 	$(call SANITIZE,racecheck)

@@ -18,8 +18,8 @@ from poolalgo.arrays.copying import copy
 from poolalgo.arrays.creation import arange, asarray, empty, from_pointer, full, pointer, zeros
 from poolalgo.arrays.transfers import Future, fetch, to_host
 from poolalgo.arrays.vector import Vector
-from poolalgo.calls.prepare import prepare
 from poolalgo.diagnostics.audit import Audit, audit
+from poolalgo.dispatch.prepare import prepare
 from poolalgo.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -33,11 +33,11 @@ from poolalgo.errors import (
     Timeout,
 )
 from poolalgo.graphs.graph import Graph, capture
-from poolalgo.kernel.kernel import Kernel, get_include
 from poolalgo.memory.pool import Pool, configure, current_pool
 from poolalgo.memory.stats import Stats
 from poolalgo.memory.tags import tag
-from poolalgo.runtime.streams import Event, Stream, current_stream
+from poolalgo.streams import Event, Stream, current_stream
+from poolalgo.user_kernels.kernel import Kernel, get_include
 
 __all__ = [
     "ArgumentError",

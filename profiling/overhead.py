@@ -17,10 +17,10 @@ from unittest import mock
 import numpy as np
 
 import poolalgo as pa
-from poolalgo.calls.call import Call
+from poolalgo.backends import observers
 from poolalgo.diagnostics import ranges
+from poolalgo.dispatch.call import Call
 from poolalgo.memory.cache import Cache
-from poolalgo.runtime import observers
 
 ITEMS = 1000
 CALLS = 50  # Too few to fill the driver's queue, so that only the host's time counts.

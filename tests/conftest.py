@@ -3,7 +3,7 @@
 import pytest
 
 import poolalgo as pa
-from poolalgo.runtime import devices
+from poolalgo.backends import devices
 
 pytest.register_assert_rewrite("tests.support", "tests.algorithms.shared")
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.calls import call
+from poolalgo.dispatch import call
 from poolalgo.memory import cache
 from profiling import soak
 from tests.support import assert_same, held, on_gpu
@@ -278,7 +278,7 @@ def test_dropped_graphs_are_let_go(pool):
 
 @pytest.mark.gpu
 def test_spare_events_are_bounded(pool):
-    from poolalgo.runtime.gpu import backend
+    from poolalgo.backends.cuda import backend
 
     stream = pa.Stream()
     events = [stream.record() for _ in range(backend._MOST_SPARE_EVENTS + 500)]
@@ -289,8 +289,8 @@ def test_spare_events_are_bounded(pool):
 
 @pytest.mark.gpu
 def test_loaded_kernels_are_bounded(pool, monkeypatch):
-    from poolalgo.runtime.compiler import Source
-    from poolalgo.runtime.gpu import kernels
+    from poolalgo.backends.cuda import kernels
+    from poolalgo.backends.cuda.compiler import Source
 
     monkeypatch.setattr(kernels, "MOST_KERNELS", 2)
     monkeypatch.setattr(kernels, "_DEAD_MODULES_AT_ONCE", 2)

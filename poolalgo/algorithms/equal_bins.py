@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.calls.arguments import Argument, aggregate
-from poolalgo.calls.call import is_scalar
+from poolalgo.backends.dtypes import DType, c_name, is_float, to_word
+from poolalgo.dispatch.call import is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.dtypes import DType, c_name, is_float, to_word
+from poolalgo.planning.arguments import Argument, aggregate
 
 _MOST_CHECKED_EDGES = 2**24
 

@@ -8,9 +8,9 @@ import numpy as np
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.scan import offsets_on_host, plan_offsets
 from poolalgo.arrays.checks import whole_number
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Form, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan, Truncated
+from poolalgo.dispatch.call import Call
+from poolalgo.planning.operands import Form, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan, Truncated
 
 THREADS = 256
 ITEMS = 8

@@ -9,14 +9,14 @@ from poolalgo.algorithms.equal_bins import EqualBins, comparable, take_range
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
 from poolalgo.algorithms.operators import usual_result
 from poolalgo.arrays.checks import whole_number
-from poolalgo.calls import moves
-from poolalgo.calls.arguments import Argument, aggregate
-from poolalgo.calls.call import Call, is_scalar
-from poolalgo.calls.operands import Column, Form, Length, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.backends.dtypes import DType, c_name, is_float
+from poolalgo.backends.faults import Fault
+from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError
-from poolalgo.runtime.dtypes import DType, c_name, is_float
-from poolalgo.runtime.faults import Fault
+from poolalgo.planning import moves
+from poolalgo.planning.arguments import Argument, aggregate
+from poolalgo.planning.operands import Column, Form, Length, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 1024
 BLOCKS_PER_MULTIPROCESSOR = 1

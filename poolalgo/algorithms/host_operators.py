@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.calls.plan import Columns
-from poolalgo.runtime.dtypes import DType
+from poolalgo.backends.dtypes import DType
+from poolalgo.planning.plan import Columns
 
 
 @dataclasses.dataclass(frozen=True)

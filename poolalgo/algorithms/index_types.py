@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.calls.plan import Note, Plan
+from poolalgo.backends.dtypes import DType
+from poolalgo.backends.faults import Fault
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.dtypes import DType
-from poolalgo.runtime.faults import Fault
+from poolalgo.planning.plan import Note, Plan
 
 
 def index_dtype(plan: Plan, asked: Any, largest: int, part: int = 0) -> DType:

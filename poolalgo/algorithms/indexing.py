@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
 from poolalgo.algorithms.operators import UFUNCS, computed_in
-from poolalgo.calls import moves
-from poolalgo.calls.arguments import Argument, Passable, aggregate
-from poolalgo.calls.call import Call, is_scalar
-from poolalgo.calls.operands import WORD_SIZES, Column, Form, Function, Length, Scalar, Table, check_cast
-from poolalgo.calls.plan import HostVersion, Note, Plan
+from poolalgo.backends.dtypes import DType, is_float, is_number
+from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.dtypes import DType, is_float, is_number
+from poolalgo.planning import moves
+from poolalgo.planning.arguments import Argument, Passable, aggregate
+from poolalgo.planning.operands import WORD_SIZES, Column, Form, Function, Length, Scalar, Table, check_cast
+from poolalgo.planning.plan import HostVersion, Note, Plan
 
 THREADS = 256
 ITEMS = 4

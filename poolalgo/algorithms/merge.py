@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.ordering import host_images, row_order
 from poolalgo.arrays.checks import flag
-from poolalgo.calls import moves
-from poolalgo.calls.arguments import Argument, Passable, aggregate
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import WORD_SIZES, Form, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.backends.dtypes import DType
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.dtypes import DType
+from poolalgo.planning import moves
+from poolalgo.planning.arguments import Argument, Passable, aggregate
+from poolalgo.planning.operands import WORD_SIZES, Form, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 MERGE_THREADS = 256
 MERGE_ITEMS = {4: 23, 8: 9, 16: 5, 32: 3, 64: 1}  # By a key's bytes. Odd, so that threads use different banks.

@@ -21,12 +21,12 @@ import numpy as np
 
 from poolalgo.algorithms.host_operators import HostOperator
 from poolalgo.arrays.vector import Vector
-from poolalgo.calls.arguments import Argument, aggregate
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Column, Function, Scalar, Table, check_cast
-from poolalgo.calls.plan import Plan
+from poolalgo.backends.dtypes import DType, as_dtype, c_name, is_float, is_number, to_word
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.dtypes import DType, as_dtype, c_name, is_float, is_number, to_word
+from poolalgo.planning.arguments import Argument, aggregate
+from poolalgo.planning.operands import Column, Function, Scalar, Table, check_cast
+from poolalgo.planning.plan import Plan
 
 # By the names that NumPy and `op_name` in C++ share.
 UFUNCS = {

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.calls.arguments import Argument, aggregate
-from poolalgo.runtime.dtypes import DType, is_float, to_word
+from poolalgo.backends.dtypes import DType, is_float, to_word
+from poolalgo.planning.arguments import Argument, aggregate
 
 
 def key_order(dtype: DType, descending: bool = False) -> Argument:

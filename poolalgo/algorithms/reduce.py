@@ -7,12 +7,12 @@ import numpy as np
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
-from poolalgo.calls.arguments import Argument, aggregate
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Form, Length, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.backends.dtypes import c_name, is_float
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentTypeError
-from poolalgo.runtime.dtypes import c_name, is_float
+from poolalgo.planning.arguments import Argument, aggregate
+from poolalgo.planning.operands import Form, Length, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
 THREAD_BYTES = 64  # What a thread loads at once.

@@ -14,12 +14,12 @@ from poolalgo.algorithms.sort import plan_sort
 from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
 from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import Vector
-from poolalgo.calls.arguments import Argument, Passable, aggregate
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Form, Length, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.backends.dtypes import DType
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError
-from poolalgo.runtime.dtypes import DType
+from poolalgo.planning.arguments import Argument, Passable, aggregate
+from poolalgo.planning.operands import Form, Length, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
 RESIDENT = 4

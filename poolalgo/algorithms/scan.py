@@ -12,13 +12,13 @@ from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
 from poolalgo.algorithms.tiles import Tiling, launch_chain
 from poolalgo.arrays.checks import flag
-from poolalgo.calls.arguments import Argument, aggregate
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Column, Form, Length, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.backends.dtypes import DType, as_dtype
+from poolalgo.backends.faults import Fault
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentTypeError
-from poolalgo.runtime.dtypes import DType, as_dtype
-from poolalgo.runtime.faults import Fault
+from poolalgo.planning.arguments import Argument, aggregate
+from poolalgo.planning.operands import Column, Form, Length, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
 RESIDENT = 4

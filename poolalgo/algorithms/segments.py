@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.calls.arguments import Argument, aggregate
-from poolalgo.calls.operands import Length, Table
-from poolalgo.calls.plan import Columns, Note, Plan
+from poolalgo.backends.faults import Fault
 from poolalgo.errors import ArgumentError
-from poolalgo.runtime.faults import Fault
+from poolalgo.planning.arguments import Argument, aggregate
+from poolalgo.planning.operands import Length, Table
+from poolalgo.planning.plan import Columns, Note, Plan
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,13 +6,13 @@ import numpy as np
 
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
-from poolalgo.calls import moves
-from poolalgo.calls.arguments import Argument, Passable, aggregate
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Form, Function, Length, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.backends.dtypes import DType, as_dtype, is_float
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError
-from poolalgo.runtime.dtypes import DType, as_dtype, is_float
+from poolalgo.planning import moves
+from poolalgo.planning.arguments import Argument, Passable, aggregate
+from poolalgo.planning.operands import Form, Function, Length, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
 RESIDENT = 4

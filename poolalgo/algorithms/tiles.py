@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolalgo.calls.arguments import Argument, Passable
-from poolalgo.calls.operands import Length
-from poolalgo.calls.plan import Plan
-from poolalgo.runtime.dtypes import DType, c_name
+from poolalgo.backends.dtypes import DType, c_name
+from poolalgo.planning.arguments import Argument, Passable
+from poolalgo.planning.operands import Length
+from poolalgo.planning.plan import Plan
 
 PAUSE = 100  # Nanoseconds between two polls of an earlier tile.
 MOST_NARROW_COUNT = 2**32 - 2  # Up to here, tiles pass their counts on in 32 bits.

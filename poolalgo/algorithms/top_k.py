@@ -11,11 +11,11 @@ from poolalgo.algorithms.ordering import host_images, key_order
 from poolalgo.algorithms.segments import find_segments
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import flag, whole_number
-from poolalgo.calls import moves
-from poolalgo.calls.arguments import Argument, Passable, aggregate
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Column, Form, Length, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.dispatch.call import Call
+from poolalgo.planning import moves
+from poolalgo.planning.arguments import Argument, Passable, aggregate
+from poolalgo.planning.operands import Column, Form, Length, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
 UNROLL = 4

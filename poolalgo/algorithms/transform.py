@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Form, Function, Table
-from poolalgo.calls.plan import HostVersion, Plan
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.planning.operands import Form, Function, Table
+from poolalgo.planning.plan import HostVersion, Plan
 
 THREADS = 256
 

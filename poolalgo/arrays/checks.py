@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from poolalgo.backends.interface import Array, Shape
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
-from poolalgo.runtime.backend import Array, Shape
 
 MOST_ITEMS = 2**56
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from poolalgo.arrays.transfers import upload
 from poolalgo.arrays.vector import Vector
-from poolalgo.calls import moves
-from poolalgo.calls.call import Call, is_scalar
-from poolalgo.calls.operands import Column, Form, Length, Table, check_cast
-from poolalgo.calls.plan import HostVersion, Plan, Truncated
+from poolalgo.backends.dtypes import DType
+from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError
-from poolalgo.runtime.dtypes import DType
+from poolalgo.planning import moves
+from poolalgo.planning.operands import Column, Form, Length, Table, check_cast
+from poolalgo.planning.plan import HostVersion, Plan, Truncated
 
 
 def copy(x: Any, *, out: Any = None, stream: Any = None) -> Any:

@@ -8,13 +8,13 @@ import numpy as np
 from poolalgo.arrays.checks import as_shape, device_array, whole_number
 from poolalgo.arrays.transfers import upload
 from poolalgo.arrays.vector import Vector
-from poolalgo.calls.call import Call, is_scalar
-from poolalgo.calls.operands import Form, Length, Scalar
-from poolalgo.calls.plan import HostVersion, Plan
+from poolalgo.backends.dtypes import DType, as_dtype, is_float, is_number
+from poolalgo.backends.interface import Array, Shape
+from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
-from poolalgo.runtime.backend import Array, Shape
-from poolalgo.runtime.dtypes import DType, as_dtype, is_float, is_number
+from poolalgo.planning.operands import Form, Length, Scalar
+from poolalgo.planning.plan import HostVersion, Plan
 
 _THREADS = 256
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from poolalgo.arrays.vector import Vector
-from poolalgo.calls.operands import check_cast
+from poolalgo.backends.dtypes import DType, as_dtype
+from poolalgo.backends.foreign import is_tensor, tensor_layout
+from poolalgo.backends.host import backend as host
+from poolalgo.backends.interface import Array, Backend, Lane, Mark, refuse_in_capture
 from poolalgo.errors import ArgumentError, ArgumentTypeError, PoolalgoError
 from poolalgo.memory.pool import PoolCore, current_core
 from poolalgo.memory.staging import Staging, Transfer
-from poolalgo.runtime import host
-from poolalgo.runtime.backend import Array, Backend, Lane, Mark, refuse_in_capture
-from poolalgo.runtime.dtypes import DType, as_dtype
-from poolalgo.runtime.foreign import is_tensor, tensor_layout
+from poolalgo.planning.operands import check_cast
 
 
 def upload(core: PoolCore, x: Any, dtype: DType | None, lane: Lane, exactly: bool = False) -> Array:

@@ -6,11 +6,11 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from poolalgo.arrays.checks import device_array, whole_number
-from poolalgo.arrays.rows import HEADER, HEADER_BYTES, Rows
+from poolalgo.backends.dtypes import DType, as_dtype
+from poolalgo.backends.interface import Array, Shape, refuse_in_capture
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.memory.pool import current_core
-from poolalgo.runtime.backend import Array, Shape, refuse_in_capture
-from poolalgo.runtime.dtypes import DType, as_dtype
+from poolalgo.storage import HEADER, HEADER_BYTES, Rows
 
 
 class Vector:

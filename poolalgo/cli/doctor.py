@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 import poolalgo as pa
+from poolalgo.backends import devices
+from poolalgo.backends.cuda import compiler
 from poolalgo.cli.options import add_device
 from poolalgo.errors import PoolalgoError
 from poolalgo.memory.sizes import format_size
-from poolalgo.runtime import compiler, devices
 
 LEAST_CUDA = 13
 _CUDA_PACKAGES = {

@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from poolalgo.backends import devices, observers
 from poolalgo.diagnostics import cuda_watch
 from poolalgo.diagnostics.cuda_calls import ALLOCATION, WAIT
 from poolalgo.errors import ArgumentTypeError, StateError
 from poolalgo.memory import callers
-from poolalgo.runtime import devices, observers
 
 HOST_NOTE = "On the host back end, audit sees only poolalgo's own waits and pool growth."
 

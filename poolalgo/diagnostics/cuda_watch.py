@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from poolalgo.backends.devices import INSTALL
 from poolalgo.diagnostics import cuda_calls
 from poolalgo.errors import CudaError, StateError
-from poolalgo.runtime.devices import INSTALL
 
 Listener = Callable[[str, str, float], None]  # The kind of call, its description, and its seconds.
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from poolalgo.backends import devices
 from poolalgo.diagnostics.extras import require
-from poolalgo.runtime import devices
 
 _GAUGES = {
     "in_use": "Bytes in use",

@@ -3,8 +3,8 @@
 import os
 import warnings
 
+from poolalgo.backends import observers
 from poolalgo.diagnostics.extras import MissingExtra, require
-from poolalgo.runtime import observers
 
 DOMAIN = "poolalgo"
 

@@ -15,13 +15,13 @@ from distributed import get_worker
 
 from poolalgo.arrays.transfers import to_host, upload
 from poolalgo.arrays.vector import Vector
+from poolalgo.backends.interface import Array
 from poolalgo.distributed.plugin import PoolPlugin
 from poolalgo.errors import ArgumentError, OutOfMemory, StateError
 from poolalgo.memory.pool import PoolCore, current_core
 from poolalgo.memory.sizes import format_size
 from poolalgo.memory.tags import tag
-from poolalgo.runtime.backend import Array
-from poolalgo.runtime.streams import current_stream
+from poolalgo.streams import current_stream
 
 Chunk = tuple[Array, ...]  # The same rows of each column.
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import dask.array as da
 
-from poolalgo.calls.call import MOST_COLUMNS
+from poolalgo.backends.dtypes import as_dtype, is_number
+from poolalgo.dispatch.call import MOST_COLUMNS
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.dtypes import as_dtype, is_number
 
 
 def take_columns(name: str, x: Any, *, numbers: bool = True, ndim: Collection[int] = (1,)) -> list[Any]:

@@ -8,12 +8,12 @@ from typing import Any
 
 from distributed import Status, WorkerPlugin, threadpoolexecutor
 
+from poolalgo.backends import devices
+from poolalgo.backends.interface import Backend
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.memory.pool import Pool, configure
 from poolalgo.memory.settings import check_settings
 from poolalgo.memory.sizes import parse_size
-from poolalgo.runtime import devices
-from poolalgo.runtime.backend import Backend
 
 _THREAD_POOLS = concurrent.futures.ThreadPoolExecutor, threadpoolexecutor.ThreadPoolExecutor
 

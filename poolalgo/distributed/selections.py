@@ -15,13 +15,13 @@ from poolalgo.algorithms.indexing import gather
 from poolalgo.algorithms.select import select as local_select
 from poolalgo.algorithms.top_k import top_k as local_top_k
 from poolalgo.arrays.checks import flag, whole_number
-from poolalgo.calls.call import is_scalar
+from poolalgo.backends.dtypes import is_number
+from poolalgo.dispatch.call import is_scalar
 from poolalgo.distributed.chunks import Chunk, back_beside, concatenate, into_pool, on_gpu
 from poolalgo.distributed.graph import TaskGraph, forms_of
 from poolalgo.distributed.inputs import align, shaped_like, take_columns
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.dtypes import is_number
-from poolalgo.tracing import trace
+from poolalgo.expressions import trace
 
 _INT64 = np.dtype(np.int64)
 

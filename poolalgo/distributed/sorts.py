@@ -7,14 +7,14 @@ from poolalgo.algorithms import sort as local
 from poolalgo.algorithms.operators import UFUNCS, computed_in, usual_result
 from poolalgo.algorithms.runs import reduce_by_key
 from poolalgo.arrays.checks import flag
+from poolalgo.backends.dtypes import DType, is_float
 from poolalgo.distributed.chunks import Chunk, back_beside, into_pool, on_gpu
 from poolalgo.distributed.exchange import exchange, rows_of
 from poolalgo.distributed.graph import TaskGraph, forms_of
 from poolalgo.distributed.inputs import align, shaped_like, take_columns
 from poolalgo.distributed.splitters import Order
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.dtypes import DType, is_float
-from poolalgo.tracing import trace
+from poolalgo.expressions import trace
 
 
 def sort(keys: Any, *, descending: bool = False) -> Any:

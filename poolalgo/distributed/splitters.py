@@ -12,8 +12,8 @@ import numpy as np
 from poolalgo.algorithms.indexing import gather
 from poolalgo.algorithms.ordering import host_images
 from poolalgo.arrays.transfers import to_host
+from poolalgo.backends.interface import Array
 from poolalgo.distributed.chunks import Chunk, into_pool, on_gpu
-from poolalgo.runtime.backend import Array
 
 # A part is off by at most rows / samples, and by far less than that once the runs' errors cancel.
 SAMPLES_PER_PART = 16

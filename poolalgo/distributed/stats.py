@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Collection
 from typing import Any
 
+from poolalgo.backends import devices
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.stats import Stats
-from poolalgo.runtime import devices
 
 _THIS_IMPORT = uuid.uuid4().hex  # With the process id, tells processes apart across machines.
 

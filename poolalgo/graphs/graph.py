@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from poolalgo.arrays.checks import device_array, whole_number
-from poolalgo.arrays.rows import Rows
 from poolalgo.arrays.vector import Vector
+from poolalgo.backends.dtypes import is_float, is_number
+from poolalgo.backends.interface import Array, Capture, Condition, Lane, open_captures, refuse_in_capture, this_thread
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.graphs.holdings import Holdings
 from poolalgo.memory.pool import PoolCore, current_core
-from poolalgo.runtime.backend import Array, Capture, Condition, Lane, open_captures, refuse_in_capture, this_thread
-from poolalgo.runtime.dtypes import is_float, is_number
+from poolalgo.storage import Rows
 
 _STATE_WORDS = 6  # `loop_state` in kernels/loop.cuh
 

@@ -4,8 +4,8 @@ import functools
 import weakref
 from typing import Any
 
+from poolalgo.backends.interface import Mark, Recording
 from poolalgo.memory.cache import Block, Cache
-from poolalgo.runtime.backend import Mark, Recording
 
 
 class Holdings:

@@ -10,13 +10,13 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from poolalgo.backends import observers
+from poolalgo.backends.interface import Backend, Capture, Lane, Mark
 from poolalgo.errors import OutOfMemory, StateError
 from poolalgo.memory.sizes import aligned, size_class
 from poolalgo.memory.stats import Stats, out_of_memory_message
-from poolalgo.memory.supply import Supply
 from poolalgo.memory.tags import DIRECT, current_tag
-from poolalgo.runtime import observers
-from poolalgo.runtime.backend import Backend, Capture, Lane, Mark
+from poolalgo.memory.upstream import Supply
 
 MOST_SHELVES = 64
 MOST_CACHED_BLOCKS = 8192

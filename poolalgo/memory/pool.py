@@ -10,6 +10,9 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
+from poolalgo.backends import devices, observers
+from poolalgo.backends.dtypes import DType
+from poolalgo.backends.interface import Array, Backend, Lane, Lease, Shape, refuse_in_capture
 from poolalgo.errors import ArgumentTypeError, OutOfMemory, StateError
 from poolalgo.memory import sharing
 from poolalgo.memory.cache import Cache
@@ -18,10 +21,7 @@ from poolalgo.memory.settings import Settings, check_settings
 from poolalgo.memory.sizes import format_size
 from poolalgo.memory.staging import Staging
 from poolalgo.memory.stats import Stats
-from poolalgo.memory.supply import HostSupply, Supply
-from poolalgo.runtime import devices, observers
-from poolalgo.runtime.backend import Array, Backend, Lane, Lease, Shape, refuse_in_capture
-from poolalgo.runtime.dtypes import DType
+from poolalgo.memory.upstream import HostSupply, Supply
 
 _lock = threading.RLock()
 
@@ -53,7 +53,7 @@ class PoolCore:
         try:
             if isinstance(device, str):
                 return HostSupply(self.settings, self.backend.total_memory)
-            from poolalgo.memory.rmm_supply import RmmSupply
+            from poolalgo.memory.rmm_upstream import RmmSupply
 
             return RmmSupply(self.settings, device, functools.partial(_make_room, device))
         except MemoryError:

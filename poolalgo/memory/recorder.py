@@ -9,15 +9,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from poolalgo.backends import observers
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory import callers
 from poolalgo.memory.advice import advice
 from poolalgo.memory.cache import Cache
 from poolalgo.memory.sizes import aligned, size_class
 from poolalgo.memory.staging import Staging
-from poolalgo.memory.supply import FreeList
 from poolalgo.memory.trace import Allocation, Growth, Holder, Sample, SizeClass, Trace, Wait, save
-from poolalgo.runtime import observers
+from poolalgo.memory.upstream import FreeList
 
 MOST_SAMPLES = 2048
 MOST_EVENTS = 1000

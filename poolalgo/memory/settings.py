@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from poolalgo.backends.interface import Array, Backend
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.sizes import ALIGNMENT, aligned, format_size, parse_size
-from poolalgo.runtime.backend import Array, Backend
 
 KINDS = ("pool", "binned", "async")
 LIBRARIES = ("cupy", "torch", "numba")

@@ -51,7 +51,7 @@ def share_permanently(libraries: frozenset[str]) -> None:
 
 def cupy_allocator(cache: Cache) -> Callable[[int], Any]:
     """What `cupy.cuda.set_allocator` takes."""
-    from poolalgo.runtime.gpu.leases import allocator
+    from poolalgo.backends.cuda.leases import allocator
 
     return allocator(cache.backend, cache.allocate)  # type: ignore[arg-type]
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from poolalgo.backends import observers
+from poolalgo.backends.host import backend as host
+from poolalgo.backends.interface import Backend, Lane, Mark
 from poolalgo.errors import CudaError, OutOfMemory
 from poolalgo.memory.sizes import aligned, format_size
-from poolalgo.memory.supply import FreeList
-from poolalgo.runtime import host, observers
-from poolalgo.runtime.backend import Backend, Lane, Mark
+from poolalgo.memory.upstream import FreeList
 
 _BYTE = np.dtype(np.uint8)
 

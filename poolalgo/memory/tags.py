@@ -4,8 +4,8 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 
+from poolalgo.backends import observers
 from poolalgo.errors import ArgumentTypeError
-from poolalgo.runtime import observers
 
 UNTAGGED = "untagged"
 DIRECT = "rmm"  # What other libraries take straight from the RMM resource.

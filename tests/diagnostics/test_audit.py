@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo.backends import observers
 from poolalgo.diagnostics.cuda_calls import DEVICE, PAGEABLE, PINNED, plain_name, why_a_copy_blocks
-from poolalgo.runtime import observers
 from tests.algorithms.shared import every_case
 from tests.support import on_gpu, run_python
 

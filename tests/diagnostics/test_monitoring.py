@@ -6,9 +6,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import poolalgo as pa
+from poolalgo.backends import devices, observers
 from poolalgo.diagnostics import ranges
 from poolalgo.diagnostics.prometheus import PoolCollector
-from poolalgo.runtime import devices, observers
 from tests.support import held, run_python
 
 
@@ -76,7 +76,7 @@ def test_importing_loads_no_extra_and_listens_to_nothing():
     code = """
         import sys, poolalgo.cli
         heavy = {"cuda.bindings", "cupti", "cupy", "matplotlib", "nvtx", "prometheus_client", "rich", "rmm"}
-        print(sorted(heavy.intersection(sys.modules)), len(poolalgo.runtime.observers.active))
+        print(sorted(heavy.intersection(sys.modules)), len(poolalgo.backends.observers.active))
     """
     assert run_python(code, POOLALGO_NVTX="0").stdout == "[] 0\n"
     assert run_python(code, POOLALGO_NVTX="1").stdout == "['nvtx'] 1\n"

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo.backends import observers
 from poolalgo.memory import recorder
 from poolalgo.memory.advice import advice
 from poolalgo.memory.trace import load
-from poolalgo.runtime import observers
 
 MIB = 1 << 20
 SAMPLE = Path(__file__).with_name("trace_v1.json")  # Never regenerate it: it stands for files that users have kept.

@@ -6,7 +6,7 @@ import pytest
 
 import poolalgo as pa
 from poolalgo import distributed as pad
-from poolalgo.runtime import devices
+from poolalgo.backends import devices
 from tests.distributed.clusters import of_unknown_sizes
 from tests.support import run_python
 

@@ -5,7 +5,7 @@ import pytest
 from distributed import WorkerPlugin, futures_of
 
 from poolalgo import distributed as pad
-from poolalgo.runtime import devices
+from poolalgo.backends import devices
 from tests.distributed.clusters import ROWS, check, chunked, connected, stable_order
 
 pytestmark = pytest.mark.xdist_group("dask")

@@ -8,7 +8,7 @@ from distributed import Client
 
 import poolalgo as pa
 from poolalgo import distributed as pad
-from poolalgo.runtime import devices
+from poolalgo.backends import devices
 from profiling import cluster as benchmark
 from tests.distributed.clusters import check, chunked
 

@@ -9,11 +9,11 @@ from poolalgo.algorithms.ordering import host_images
 from poolalgo.algorithms.segments import Segments, find_segments
 from poolalgo.algorithms.sort.tables import plan_sort
 from poolalgo.arrays.checks import whole_number
-from poolalgo.calls.call import Call
-from poolalgo.calls.operands import Form, Length, Table
-from poolalgo.calls.plan import Columns, HostVersion, Note, Plan
+from poolalgo.backends.faults import Fault
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.runtime.faults import Fault
+from poolalgo.planning.operands import Form, Length, Table
+from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 
 def sort(

@@ -8,11 +8,11 @@ import numpy as np
 
 from poolalgo.algorithms.ordering import key_order
 from poolalgo.algorithms.segments import Segments
-from poolalgo.calls import moves
-from poolalgo.calls.arguments import Argument, Passable, Word, aggregate
-from poolalgo.calls.operands import Column, Length
-from poolalgo.calls.plan import Plan
-from poolalgo.runtime.dtypes import is_float
+from poolalgo.backends.dtypes import is_float
+from poolalgo.planning import moves
+from poolalgo.planning.arguments import Argument, Passable, Word, aggregate
+from poolalgo.planning.operands import Column, Length
+from poolalgo.planning.plan import Plan
 
 RADIX = 256
 

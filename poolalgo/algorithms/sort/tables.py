@@ -7,10 +7,10 @@ import numpy as np
 from poolalgo.algorithms.segments import Segments
 from poolalgo.algorithms.sort import stages
 from poolalgo.algorithms.sort.stages import Move, Sort
-from poolalgo.calls import moves
-from poolalgo.calls.operands import WORD_SIZES, Column, Length, Table
-from poolalgo.calls.plan import Plan
 from poolalgo.errors import ArgumentError
+from poolalgo.planning import moves
+from poolalgo.planning.operands import WORD_SIZES, Column, Length, Table
+from poolalgo.planning.plan import Plan
 
 MOST_ITEMS = 2**31 - 1
 # More than this is cheaper to move once, by the sorted positions, than in every pass.

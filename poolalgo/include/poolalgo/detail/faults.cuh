@@ -1,4 +1,4 @@
-// How a kernel reports what only the GPU can see. runtime/faults.py reads the record.
+// How a kernel reports what only the GPU can see. backends/faults.py reads the record.
 #pragma once
 
 #include <poolalgo/detail/types.cuh>

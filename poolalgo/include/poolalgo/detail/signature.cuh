@@ -1,4 +1,4 @@
-// Spells out a kernel's parameter types as text inside its cubin, where kernel/signature.py finds it.
+// Spells out a kernel's parameter types as text inside its cubin, where user_kernels/signature.py finds it.
 //
 // An item is "c" if it is const, a kind (bool, int, unsigned, float or other), then "size:alignment". A parameter is
 // "=" and an item, or "*", "V" or "T" (pointer, vector, tuple) and the items that it points to, and then its own size.

@@ -1,4 +1,4 @@
-// The argument types of poolalgo's kernels. calls/arguments.py builds each of them, word for word.
+// The argument types of poolalgo's kernels. planning/arguments.py builds each of them, word for word.
 #pragma once
 
 #include <poolalgo/detail/faults.cuh>

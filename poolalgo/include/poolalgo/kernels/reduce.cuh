@@ -1,11 +1,11 @@
 // reduce, argmin and argmax: of all items, or of each segment.
 #pragma once
 
-#include <poolalgo/kernels/folds.cuh>
 #include <poolalgo/kernels/lanes.cuh>
 #include <poolalgo/kernels/last_block.cuh>
 #include <poolalgo/kernels/operators.cuh>
 #include <poolalgo/kernels/partition_point.cuh>
+#include <poolalgo/kernels/reducers.cuh>
 
 namespace poolalgo::detail {
 

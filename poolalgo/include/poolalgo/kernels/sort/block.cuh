@@ -2,7 +2,7 @@
 // they are a run-time number, so that time follows the count, and digits that all keys share are skipped.
 #pragma once
 
-#include <poolalgo/kernels/sort/cargo.cuh>
+#include <poolalgo/kernels/sort/payload.cuh>
 
 namespace poolalgo::detail {
 

@@ -1,7 +1,7 @@
 // The lists, kept on the device, of the stretches that are too long for a warp.
 #pragma once
 
-#include <poolalgo/kernels/sort/cargo.cuh>
+#include <poolalgo/kernels/sort/payload.cuh>
 
 namespace poolalgo::detail {
 

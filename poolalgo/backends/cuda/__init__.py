@@ -1,0 +1,1 @@
+"""The CUDA back end. Only `compiler` can be imported without the CUDA packages."""

@@ -1,0 +1,109 @@
+"""The one place that chooses between the back ends."""
+
+import atexit
+import ctypes
+import functools
+import os
+import threading
+from typing import Any
+
+from poolalgo.backends.host.backend import HostBackend
+from poolalgo.backends.interface import Backend
+from poolalgo.errors import ArgumentError, CudaError, StateError
+
+INSTALL = 'pip install ".[cu13]" in a clone of poolalgo'
+
+_backends: dict[int | str, Backend] = {}
+_lock = threading.Lock()
+_forked = False
+with_pool: dict[int | str, Any] = {}  # Each device's open pool. The memory layer fills it.
+
+
+@functools.cache
+def gpu_count() -> int:
+    """How many GPUs the NVIDIA driver shows. Asked directly, because the packages of the extra may be missing."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int()
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if status not in (0, 34, 100):  # A stub library and "no device" both mean no GPU.
+        raise CudaError(f"the NVIDIA driver failed to start (error {status}): check nvidia-smi, or use device='cpu'")
+    return count.value
+
+
+def backend_for(device: Any) -> Backend:
+    """The back end of an ordinal or "cpu"; None means POOLALGO_DEVICE, else CuPy's current GPU, else the host."""
+    name = "device"
+    if device is None and (device := os.environ.get("POOLALGO_DEVICE", "").strip().lower() or None):
+        name, device = "POOLALGO_DEVICE", int(device) if device.isdecimal() else device
+    if device is None:
+        device = _cuda().current_device() if gpu_count() else "cpu"
+    if device != "cpu":
+        if not isinstance(device, int) or isinstance(device, bool):
+            raise ArgumentError(f"{name}={device!r} is not a device: give a GPU's ordinal, such as 0, or 'cpu'")
+        if not 0 <= device < gpu_count():
+            raise ArgumentError(f"{name}={device}, but this machine shows {gpu_count()} GPUs; 'cpu' needs none")
+    with _lock:
+        if device not in _backends:
+            _backends[device] = HostBackend() if device == "cpu" else _cuda().CudaBackend(device)
+        return _backends[device]
+
+
+def current_pool() -> Any:
+    """The open pool that calls go to, if any: the host's, else that of CuPy's current device."""
+    if not with_pool:
+        return None
+    return with_pool.get("cpu") or with_pool.get(_cuda().current_device())
+
+
+def current_backend() -> Backend:
+    pool = current_pool()
+    if pool is not None:
+        backend: Backend = pool.backend
+        return backend
+    return backend_for(_cuda().current_device() if with_pool else None)
+
+
+@functools.cache
+def _cuda() -> Any:
+    if _forked:
+        raise StateError("CUDA cannot be used after a fork: start processes with multiprocessing's 'spawn' method")
+    try:
+        import cuda.cccl  # noqa: F401
+        import rmm  # noqa: F401
+
+        from poolalgo.backends.cuda import backend as gpu
+    except ImportError as error:
+        raise CudaError(
+            f"this machine has a GPU, but {error.name or error} is missing: run {INSTALL}, or set POOLALGO_DEVICE=cpu"
+        ) from error
+    return gpu
+
+
+def _abandon(item: Any) -> None:
+    """Never destroy `item`: its destructor would call CUDA, or Python, when that no longer works."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
+
+
+def _abandon_gpus() -> None:
+    for table in (_backends, with_pool):
+        for device, item in table.items():
+            if device != "cpu":
+                _abandon(item)
+
+
+def _after_fork() -> None:
+    global _forked, _lock
+    _lock = threading.Lock()
+    _forked = _forked or any(device != "cpu" for device in _backends)
+    _abandon_gpus()
+    for table in (_backends, with_pool):
+        for device in set(table) - {"cpu"}:
+            del table[device]
+    _cuda.cache_clear()
+
+
+atexit.register(_abandon_gpus)
+os.register_at_fork(after_in_child=_after_fork)

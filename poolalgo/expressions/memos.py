@@ -1,0 +1,90 @@
+"""Remembers the traces of functions that can only do again what they did before, such as `lambda x: x * dt < 1`."""
+
+import dis
+import operator
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from poolalgo.expressions import tracer
+from poolalgo.expressions.operands import SCALAR_TYPES
+from poolalgo.expressions.program import Program
+from poolalgo.expressions.promotion import UFUNCS
+from poolalgo.expressions.steps import Parameters
+
+MOST_MEMOS = 1024
+
+_CONSTANT_TYPES = SCALAR_TYPES | {str, type(None)}
+_ATTRIBUTES = {*UFUNCS, "abs", "astype", "clip", "dtype", "inf", "nan", "pi", "view", "where"} | {
+    kind.__name__ for kind in SCALAR_TYPES
+}
+_UNDEFINED = object()
+
+Traced = tuple[Program, list[Any]]
+
+
+class _Memo:
+    """The last trace of some code on columns of some dtypes, with all that it read from outside itself."""
+
+    __slots__ = ("code", "globals", "last")
+
+    def __init__(self, code: CodeType) -> None:
+        self.code = code  # So that nothing else gets its id.
+        self.globals = _globals_read(code)
+        self.last: tuple[list[Any], Traced] | None = None
+
+
+_memos: dict[tuple[int, Parameters], _Memo] = {}
+
+
+def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> Traced:
+    """What `tracer.trace` gives. The list of arguments is shared, and must not be changed."""
+    if type(fn) is not FunctionType or fn.__kwdefaults__:
+        return tracer.trace(fn, parameters, name)
+    memo = _memos.get((id(fn.__code__), parameters)) or _new_memo(fn.__code__, parameters)
+    if memo.globals is None:
+        return tracer.trace(fn, parameters, name)
+    read = _read_by(fn, memo.globals) if memo.globals or fn.__closure__ or fn.__defaults__ else []
+    last = memo.last
+    # By identity, since 1 == 1.0 and 0.0 == -0.0.
+    if last and len(last[0]) == len(read) and (not read or all(map(operator.is_, last[0], read))):
+        return last[1]
+    traced = tracer.trace(fn, parameters, name)
+    is_constant = all(type(x) in _CONSTANT_TYPES or x is np for x in read)
+    if is_constant and all(map(operator.is_, read, _read_by(fn, memo.globals))):  # Another thread may have written.
+        memo.last = read, traced
+    return traced
+
+
+def _new_memo(code: CodeType, parameters: Parameters) -> _Memo:
+    if len(_memos) >= MOST_MEMOS:
+        _memos.clear()
+    memo = _memos[id(code), parameters] = _Memo(code)
+    return memo
+
+
+def _globals_read(code: CodeType) -> list[str] | None:
+    """None if it writes outside itself, imports, makes a function, or reads an attribute that could be anything."""
+    names = []
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            names.append(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _ATTRIBUTES:
+            continue
+        elif step.opcode in dis.hasname or step.opname in ("STORE_DEREF", "DELETE_DEREF", "MAKE_FUNCTION"):
+            return None
+    return list(dict.fromkeys(names))
+
+
+def _read_by(fn: FunctionType, names: list[str]) -> list[Any]:
+    found = [*(fn.__defaults__ or ())]
+    for name in names:
+        found.append(fn.__globals__.get(name, _UNDEFINED))
+    try:
+        for cell in fn.__closure__ or ():
+            found.append(cell.cell_contents)
+    except ValueError:  # A variable that has no value yet.
+        return [_UNDEFINED]
+    return found

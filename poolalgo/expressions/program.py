@@ -1,0 +1,44 @@
+"""A traced function, without the values of its scalars."""
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from poolalgo.backends.dtypes import DType
+from poolalgo.expressions import device, host
+from poolalgo.expressions.instructions import Instruction, needed
+
+
+class Program:
+    """`source` defines the C++ functor `name`; `evaluate` does the same work in NumPy."""
+
+    __slots__ = ("dtypes", "is_tuple", "name", "reads", "source", "_code", "_results", "__weakref__")
+
+    def __init__(self, instructions: tuple[Instruction, ...], results: tuple[int, ...], is_tuple: bool) -> None:
+        self.dtypes: tuple[DType, ...] = tuple(instructions[slot].dtype for slot in results)
+        self.is_tuple = is_tuple
+        self._code = needed(instructions, results)
+        self._results = results
+        self.name, self.source = device.functor(instructions, self._code, results)
+        # The C++ does not show columns that are not numbers, but they move the positions that `evaluate` reads.
+        self.reads = [entry.source for entry in self._code.values() if entry.op == "column"]
+
+    def evaluate(self, columns: Sequence[NDArray[Any]], arguments: Sequence[Any]) -> tuple[NDArray[Any], ...]:
+        """New arrays of the columns' shape. The 0-d arrays among `arguments` are read now."""
+        return host.evaluate(self._code, self._results, columns, arguments)
+
+    def __repr__(self) -> str:
+        return f"<Program {self.name} -> {', '.join(dtype.name for dtype in self.dtypes)}>"
+
+
+_programs: weakref.WeakValueDictionary[Any, Program] = weakref.WeakValueDictionary()
+
+
+@functools.lru_cache(maxsize=1024)
+def shared_program(instructions: tuple[Instruction, ...], results: tuple[int, ...], is_tuple: bool) -> Program:
+    """One object for programs that do the same, as when a threshold is an int on one call and a float on the next."""
+    program = Program(instructions, results, is_tuple)
+    return _programs.setdefault((program.name, is_tuple, *program.reads), program)

@@ -1,0 +1,254 @@
+"""The stand-ins that a traced function is called with."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from poolalgo.backends.dtypes import DType, as_dtype
+from poolalgo.errors import ArgumentTypeError
+from poolalgo.expressions.instructions import COMPARISONS
+from poolalgo.expressions.operands import SCALAR_TYPES, describe, key_of
+from poolalgo.expressions.promotion import UFUNCS
+from poolalgo.expressions.steps import Operand, Step, require_number
+
+# Nothing ever follows it, so a value that outlives its trace always reaches the check in `Recording.apply`.
+ENDED = Step(None)
+
+ESCAPED = (
+    "a traced value from another call is used here; "
+    "it stands for one row of that call only, so pass its column to this call too"
+)
+SUPPORTED = "use operators, numpy.where, numpy.clip, x.astype(dtype) and common ufuncs such as numpy.sqrt"
+
+_CUPY_NAMES = {"true_divide": "divide", "mod": "remainder"}
+
+
+class Recording:
+    """One run of a function: where it is in the tree of steps, and the run-time arguments met so far."""
+
+    __slots__ = ("step", "arguments", "maybe_scalars")
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.arguments: list[Any] = []
+        self.maybe_scalars: tuple[int, ...] = ()  # Positions in `arguments`: see `tracer._unwrap_scalars`.
+
+    def apply(self, op: str, operands: tuple[Any, ...], target: DType | None = None) -> "Value":
+        key: list[Any] = [op] if target is None else [op, target]
+        outside = []
+        for operand in operands:
+            kind = type(operand)
+            if kind is Value:
+                if operand._recording is not self:
+                    raise ArgumentTypeError(ESCAPED)
+                key.append(operand._slot)
+            else:
+                key.append(kind if kind in SCALAR_TYPES else key_of(operand))
+                outside.append(operand)
+        step = self.step.following.get(tuple(key))
+        if step is None:
+            step = self.step.following[tuple(key)] = self._new_step(op, operands, target)
+        if outside:
+            before = len(self.arguments)
+            try:
+                for position, bind in enumerate(step.binders):
+                    bind(self.arguments, outside[position])
+            except Exception:
+                del self.arguments[before:]  # The function may catch the error and go on.
+                raise
+        self.step = step
+        return Value(self, step.slot, step.dtype)
+
+    def _new_step(self, op: str, operands: tuple[Any, ...], target: DType | None) -> Step:
+        if self.step is ENDED:
+            raise ArgumentTypeError(ESCAPED)
+        described = [
+            Operand(x._slot, require_number(x.dtype, "a column")) if type(x) is Value else describe(x) for x in operands
+        ]
+        if target is not None:
+            require_number(target, "the conversion's result")
+        return self.step.then(op, described, target)
+
+
+def _unary(op: str) -> Callable[["Value"], "Value"]:
+    def method(self: "Value") -> "Value":
+        recording = self._recording
+        step = recording.step.following.get((op, self._slot))
+        if step is None:
+            return recording.apply(op, (self,))
+        recording.step = step
+        return Value(recording, step.slot, step.dtype)
+
+    return method
+
+
+def _binary(op: str, *, reflected: bool = False) -> Callable[["Value", Any], Any]:
+    """`Recording.apply`, with a short cut for a step that is known and whose operands are of the usual types."""
+
+    def method(self: "Value", other: Any) -> "Value":
+        recording = self._recording
+        kind = type(other)
+        key = other._slot if kind is Value and other._recording is recording else kind
+        step = recording.step.following.get((op, key, self._slot) if reflected else (op, self._slot, key))
+        if step is None:
+            return recording.apply(op, (other, self) if reflected else (self, other))
+        if kind is not Value:
+            step.binders[0](recording.arguments, other)
+        recording.step = step
+        return Value(recording, step.slot, step.dtype)
+
+    return method
+
+
+def _operator(op: str) -> tuple[Callable[["Value", Any], Any], Callable[["Value", Any], Any]]:
+    return _binary(op), _binary(op, reflected=True)
+
+
+def _refuse(message: str) -> Callable[..., NoReturn]:
+    def method(*_: Any, **__: Any) -> NoReturn:
+        raise ArgumentTypeError(message)
+
+    return method
+
+
+class Value:
+    """One item of a column, or something computed from such items."""
+
+    __slots__ = ("_recording", "_slot", "dtype")
+
+    def __init__(self, recording: Recording, slot: int, dtype: DType) -> None:
+        self._recording = recording
+        self._slot = slot
+        self.dtype = dtype
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}>"
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("subtract")
+    __mul__, __rmul__ = _operator("multiply")
+    __truediv__, __rtruediv__ = _operator("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide")
+    __mod__, __rmod__ = _operator("remainder")
+    __and__, __rand__ = _operator("bitwise_and")
+    __or__, __ror__ = _operator("bitwise_or")
+    __xor__, __rxor__ = _operator("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift")
+    _power, __rpow__ = _operator("power")
+    __lt__ = _binary("less")
+    __le__ = _binary("less_equal")
+    __gt__ = _binary("greater")
+    __ge__ = _binary("greater_equal")
+    __eq__ = _binary("equal")
+    __ne__ = _binary("not_equal")
+    __neg__ = _unary("negative")
+    __pos__ = _unary("positive")
+    __abs__ = _unary("absolute")
+    __invert__ = _unary("invert")
+    _square = _unary("square")
+
+    def __pow__(self, exponent: Any) -> "Value":
+        return self._square() if type(exponent) is int and exponent == 2 else self._power(exponent)
+
+    def __divmod__(self, other: Any) -> tuple["Value", "Value"]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple["Value", "Value"]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> "Value":
+        return self._recording.apply("cast", (self,), as_dtype(dtype))
+
+    def view(self, dtype: Any) -> "Value":
+        target = as_dtype(dtype)
+        if target.itemsize != self.dtype.itemsize:
+            raise ArgumentTypeError(
+                f"{self.dtype} cannot be viewed as {target}, which has another size; "
+                f"use x.view('u{self.dtype.itemsize}') for its bits, or x.astype('{target}') for its value"
+            )
+        return self._recording.apply("view", (self,), target)
+
+    def clip(self, min: Any = None, max: Any = None, out: None = None) -> "Value":
+        return _clip(self._recording, self, min, max, out)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if method != "__call__" or getattr(np, name, None) is not ufunc:
+            raise ArgumentTypeError(f"{name}.{method} cannot be traced; {SUPPORTED}".replace(".__call__", ""))
+        recording = self._recording
+        position = len(recording.arguments)
+        result = _call_ufunc(recording, name, inputs, options)
+        if name in COMPARISONS and type(inputs[0]) is np.ndarray and inputs[0].base is None:
+            recording.maybe_scalars += (position,)
+        return result
+
+    def __array_function__(self, function: Any, types: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if function is np.where and len(inputs) == 3:
+            return self._recording.apply("where", inputs)
+        if function is np.clip:
+            return _clip(self._recording, *inputs, **options)
+        if function is np.where:
+            raise ArgumentTypeError("numpy.where needs both branches here, as in numpy.where(x > 0, x, 0)")
+        raise ArgumentTypeError(f"numpy.{function.__name__} cannot be traced; {SUPPORTED}")
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, /, *inputs: Any, **options: Any) -> Any:
+        name = kernel.name.removeprefix("cupy_")
+        if name == "where":
+            return self._recording.apply(name, inputs)
+        return _call_ufunc(self._recording, _CUPY_NAMES.get(name, name), inputs, options)
+
+    __bool__ = _refuse(
+        "a traced value is neither true nor false, as it stands for every row. Write numpy.where(c, a, b) for `if`; "
+        "(a > 0) & (b > 0), | and ~ for `and`, `or` and `not`; (0 < x) & (x < 1) for 0 < x < 1; "
+        "numpy.minimum(a, b) and numpy.maximum(a, b) for min and max"
+    )
+    __float__ = __complex__ = _refuse(
+        "a traced value cannot become a Python or NumPy number. "
+        "Write x.astype('f8') for float(x), and numpy.sqrt(x) for math.sqrt(x) and its like"
+    )
+    __int__ = _refuse("a traced value cannot become a Python or NumPy number. Write x.astype('i8') for int(x)")
+    __round__ = __floor__ = __ceil__ = __trunc__ = _refuse(
+        "a traced value cannot become a Python int. Round it with numpy.rint, numpy.floor, numpy.ceil or numpy.trunc"
+    )
+    __index__ = __array__ = __hash__ = _refuse(
+        "a traced value cannot be an index, a key or an array. Look items up beforehand with "
+        "poolalgo.gather(table, indices) and pass them as a column; write x.astype('f4') for numpy.float32(x)"
+    )
+    __getitem__ = __setitem__ = __iter__ = __len__ = __matmul__ = __rmatmul__ = _refuse(
+        "a traced value is one number, with no items. Take one parameter for each column, as in lambda x, y: x + y, "
+        "and reach other rows with poolalgo.gather(table, indices)"
+    )
+
+
+def _call_ufunc(recording: Recording, name: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if options:
+        raise ArgumentTypeError(
+            f"{name} cannot be traced with {next(iter(options))}=; "
+            f"pass only its operands and use what it returns, as in numpy.{name}(...).astype('f4')"
+        )
+    if name in UFUNCS:
+        return recording.apply(name, inputs)
+    if name == "divmod":
+        return recording.apply("floor_divide", inputs), recording.apply("remainder", inputs)
+    raise ArgumentTypeError(f"{name} cannot be traced; {SUPPORTED}")
+
+
+def _clip(
+    recording: Recording,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Value:
+    if out is not None:
+        raise ArgumentTypeError("clip cannot be traced with out=; use what it returns")
+    low = min if a_min is None else a_min
+    high = max if a_max is None else a_max
+    if high is None:
+        return a if low is None else recording.apply("clip_maximum", (a, low))
+    return recording.apply("clip_minimum", (a, high)) if low is None else recording.apply("clip", (a, low, high))

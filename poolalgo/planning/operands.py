@@ -1,0 +1,243 @@
+"""The stand-ins that a planner gets for a call's arguments: all that the signature fixes, and no data."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poolalgo.backends.dtypes import DType, c_name, is_float, is_number
+from poolalgo.backends.interface import Shape
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.expressions import Program
+from poolalgo.planning.arguments import Argument, Ref, Word
+
+WORD_SIZES = (1, 2, 4, 8)
+
+
+@dataclasses.dataclass(frozen=True)
+class Length:
+    """A number of rows: `capacity`, or the least of that and some counts on the device. `length` in C++."""
+
+    capacity: int
+    counts: tuple[Ref, ...] = ()
+    folded: tuple[Ref, ...] = ()  # At most two counts that stand for more.
+
+    @property
+    def argument(self) -> Argument:
+        words: list[Word] = [self.capacity, *(self.folded or self.counts), 0, 0]
+        return Argument("length", tuple(words[:3]))
+
+    def at_most(self, capacity: int) -> "Length":
+        return dataclasses.replace(self, capacity=min(self.capacity, capacity))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Column:
+    """An array whose first axis is its rows. A pointer to its dtype in C++.
+
+    A planner's columns are contiguous and aligned, unless it asked for `strided` ones.
+    """
+
+    dtype: DType
+    shape: Shape
+    address: Ref
+    strides: Shape | None = None
+
+    @property
+    def capacity(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def row_shape(self) -> Shape:
+        return self.shape[1:]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.row_shape) * self.dtype.itemsize
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def argument(self) -> Argument:
+        return Argument(f"{c_name(self.dtype)}*", (self.address,))
+
+    @property
+    def raw(self) -> Argument:
+        return Argument("u8*", (self.address,))
+
+    @property
+    def bits(self) -> "Column":
+        """Each row as one unsigned integer, so that all types of a size share a kernel. The row must be narrow."""
+        assert self.row_bytes in WORD_SIZES
+        return Column(np.dtype(f"u{self.row_bytes}"), (self.capacity,), self.address)
+
+    @property
+    def flat(self) -> "Column":
+        return Column(self.dtype, (self.size,), self.address)
+
+    @property
+    def with_axes_joined(self) -> "Column":
+        """The first two axes as one."""
+        return Column(self.dtype, (self.shape[0] * self.shape[1], *self.shape[2:]), self.address)
+
+    def rows_from(self, start: int) -> "Column":
+        shape = (self.capacity - start, *self.row_shape)
+        return Column(self.dtype, shape, self.address.plus(start * self.row_bytes))
+
+
+class Form(NamedTuple):
+    """What a result's rows are made of, and whether it is a tuple."""
+
+    dtypes: tuple[DType, ...]
+    row_shapes: tuple[Shape, ...]
+    is_tuple: bool
+
+    @classmethod
+    def of(cls, *dtypes: Any, row_shape: Shape = (), is_tuple: bool = False) -> "Form":
+        return cls(tuple(map(np.dtype, dtypes)), (row_shape,) * len(dtypes), is_tuple or len(dtypes) != 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """An array, a Vector or a tuple of them, as columns of one length. `columns<T...>` in C++."""
+
+    name: str
+    columns: tuple[Column, ...]
+    length: Length
+    is_tuple: bool = False
+
+    def __iter__(self) -> Iterator[Column]:
+        return iter(self.columns)
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return tuple(column.dtype for column in self)
+
+    @property
+    def form(self) -> Form:
+        return Form(self.dtypes, tuple(column.row_shape for column in self), self.is_tuple)
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(column.row_bytes for column in self)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether each column's row fits one register, so that `bits` works."""
+        return all(column.row_bytes in WORD_SIZES for column in self)
+
+    @property
+    def argument(self) -> Argument:
+        return Argument(f"columns<{', '.join(map(c_name, self.dtypes))}>", tuple(column.address for column in self))
+
+    @property
+    def bits(self) -> "Table":
+        return self.with_columns([column.bits for column in self])
+
+    @property
+    def numbers(self) -> "Table":
+        """The columns that a traced function can read, which are the ones its C++ struct takes."""
+        return self.with_columns([column for column in self if is_number(column.dtype)])
+
+    @property
+    def flat(self) -> "Table":
+        """All items of plain arrays of one shape, as rows."""
+        return Table(self.name, tuple(column.flat for column in self), Length(self.columns[0].size), self.is_tuple)
+
+    def with_columns(self, columns: Sequence[Column]) -> "Table":
+        return dataclasses.replace(self, columns=tuple(columns))
+
+    def require(self, *, ndim: Sequence[int] = (1,), kinds: str | None = "biuf") -> "Table":
+        """Refuse other ranks, and dtypes outside `kinds` ("f" takes in bfloat16; None is any dtype)."""
+        for column in self:
+            if len(column.shape) not in ndim:
+                ranks = " or ".join(f"{rank}-D" for rank in ndim)
+                raise ArgumentError(f"{self.name} has shape {column.shape}, and must be {ranks}: reshape or ravel it")
+            kind = "f" if is_float(column.dtype) else column.dtype.kind
+            if kinds is not None and (kind not in kinds or not is_number(column.dtype)):
+                words = {"b": "bool", "i": "signed integer", "u": "unsigned integer", "f": "float"}
+                wanted = " or ".join(words[kind] for kind in kinds)
+                raise ArgumentTypeError(f"{self.name} has dtype {column.dtype}, and must be {wanted}: convert it")
+        return self
+
+    def require_rows(self) -> "Table":
+        """For what is only moved: any dtype and any rank but 0."""
+        if any(not column.shape for column in self):
+            raise ArgumentError(f"{self.name} is 0-d, so it has no rows: reshape it to (1,)")
+        return self
+
+    def single(self, *, ndim: Sequence[int] = (1,), kinds: str | None = "biuf") -> Column:
+        """The one column of an argument that cannot be a tuple."""
+        if len(self.columns) != 1:
+            raise ArgumentTypeError(f"{self.name} has {len(self.columns)} columns, and must be one array or Vector")
+        return self.require(ndim=ndim, kinds=kinds).columns[0]
+
+
+class Function(NamedTuple):
+    """A traced function. In C++, a struct that maps a `row` of arguments to a `row` of results."""
+
+    name: str
+    program: Program
+    inputs: tuple[Ref | Column, ...]  # Scalars' bits, and 0-d arrays.
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return self.program.dtypes
+
+    @property
+    def argument(self) -> Argument:
+        words: tuple[Word, ...] = tuple(item if isinstance(item, Ref) else item.address for item in self.inputs)
+        return Argument(self.program.name, words or (0,), (self.program.source,))
+
+
+@dataclasses.dataclass(eq=False)
+class Scalar:
+    """A number or a 0-d array whose value is no part of the signature. `scalar<T>` in C++, once `cast`."""
+
+    name: str
+    source: Ref | Column
+    dtype: DType | None = None
+
+    def cast(self, dtype: DType) -> "Scalar":
+        """Settle the type that the kernel and the host version get it in."""
+        if not is_number(dtype):
+            raise ArgumentTypeError(f"{self.name} is a scalar, and those cannot be {dtype}: pass an array")
+        if isinstance(self.source, Column):
+            check_cast(self.name, self.source.dtype, dtype)
+        self.dtype = dtype
+        return self
+
+    def convert(self, value: Any) -> np.generic:
+        assert self.dtype is not None
+        try:
+            with np.errstate(over="ignore"):
+                converted: np.generic = self.dtype.type(value.item() if isinstance(value, np.generic) else value)
+            if is_float(self.dtype) or converted.item() == value:
+                return converted
+        except (OverflowError, ValueError):
+            pass
+        raise ArgumentError(f"{self.name}={value!r} is no value of {self.dtype}: change it, or the dtype")
+
+    @property
+    def argument(self) -> Argument:
+        assert self.dtype is not None
+        name = c_name(self.dtype)
+        if isinstance(self.source, Column):
+            return Argument(f"scalar<{name}, {c_name(self.source.dtype)}>", (0, self.source.address))
+        return Argument(f"scalar<{name}, {name}>", (self.source, 0))
+
+
+def check_cast(name: str, source: DType, target: DType) -> None:
+    """Allow what keeps the kind of number, or widens it from bool to integer to float."""
+
+    def rank(dtype: DType) -> int:
+        return 2 if is_float(dtype) else int(dtype.kind != "b")
+
+    if source != target and not (is_number(source) and is_number(target) and rank(source) <= rank(target)):
+        raise ArgumentTypeError(
+            f"{name} would turn {source} into {target}: convert it first, with transform and astype"
+        )

@@ -1,6 +1,0 @@
-"""Turns a Python function of one row into a Program that both back ends run: see docs/algorithms/transform.md."""
-
-from poolalgo.tracing.memos import trace
-from poolalgo.tracing.program import Program
-
-__all__ = ["Program", "trace"]

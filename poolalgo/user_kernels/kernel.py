@@ -1,0 +1,68 @@
+"""`Kernel` and `get_include`."""
+
+from typing import Any
+
+from poolalgo.backends.cuda.compiler import INCLUDE
+from poolalgo.backends.interface import Backend
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.user_kernels.call import KernelCall
+from poolalgo.user_kernels.program import Program, program_for
+from poolalgo.user_kernels.signature import described
+
+_MOST_SHAPES = 256
+
+
+def get_include() -> str:
+    """The directory to put on a compiler's include path for <poolalgo/vector.cuh> and <poolalgo/sort.cuh>."""
+    return str(INCLUDE)
+
+
+class Kernel:
+    """A `__global__` function in CUDA C++ `source`, compiled at its first call. `name` may be "scale<float>"."""
+
+    def __init__(self, source: str, name: str) -> None:
+        if not isinstance(source, str) or not isinstance(name, str):
+            raise ArgumentTypeError(
+                f"Kernel takes its source and name as str, not {type(source).__name__} and {type(name).__name__}: "
+                "for a file, pass path.read_text()"
+            )
+        if not name.strip() or not name.isprintable():
+            raise ArgumentError(f"name={name[:40]!r} does not name a kernel: call Kernel(source, 'my_kernel')")
+        if "\0" in source:
+            raise ArgumentError("source holds a NUL character, and must be C++ text")
+        self._source = described(source, name)
+        self._shapes: dict[tuple[Any, ...], tuple[Program, Any]] = {}
+
+    @property
+    def name(self) -> str:
+        return self._source.name
+
+    def __call__(self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, stream: Any = None) -> None:
+        """Queue the kernel on `grid` blocks of `block` threads: each an int, or a tuple of up to three.
+
+        A pointer takes an array, a `poolalgo::vector` a Vector, and a `cuda::std::tuple<T*...>` a tuple of arrays.
+        Python numbers take their parameter's type, and a struct is a NumPy record. Anything else is refused.
+        """
+        call = KernelCall(self._source.name, stream)
+        try:
+            program, shape = self._shapes[call.backend, grid, block, shared_mem]
+        except (KeyError, TypeError):
+            program = None
+        if program is None:
+            program, shape = self._check_shape(call.backend, grid, block, shared_mem)
+        call.launch(program, shape, args)
+
+    def _check_shape(self, backend: Backend, grid: Any, block: Any, shared_mem: Any) -> tuple[Program, Any]:
+        program = program_for(backend, self._source)
+        grid, block = (tuple(x) if isinstance(x, list) else x for x in (grid, block))
+        try:
+            found = program, program.launch_shape(grid, block, shared_mem)
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise type(error)(f"{self.name}: {error}") from None
+        if len(self._shapes) >= _MOST_SHAPES:
+            self._shapes.clear()
+        self._shapes[backend, grid, block, shared_mem] = found
+        return found
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name!r}>"
