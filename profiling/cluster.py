@@ -22,8 +22,8 @@ ITEMS = 2**24
 CHUNKS = 2  # At the smaller size. The larger has chunks of the same size.
 PAIR_BYTES = 8
 POOL_CHUNKS = 4  # Each pool holds this many chunks' bytes, so both together hold less than half of the larger size.
-LEAST_POOL = 2**23
-MOST_ITEMS = 2**32 // 10  # Positions are uint32.
+MIN_POOL = 2**23
+MAX_ITEMS = 2**32 // 10  # Positions are uint32.
 
 
 def key_of(positions: Any) -> Any:
@@ -57,7 +57,7 @@ def on_workers(client: Any, *arrays: Any) -> list[Any]:
 
 def measure(client: Any, items: int, chunk: int) -> dict[str, Any]:
     """From NumPy chunks on the workers to NumPy chunks on the workers, in new pools."""
-    limit = max(POOL_CHUNKS * chunk * PAIR_BYTES, LEAST_POOL)
+    limit = max(POOL_CHUNKS * chunk * PAIR_BYTES, MIN_POOL)
     client.register_plugin(PoolPlugin(limit))
     positions = da.arange(items, dtype="u4", chunks=chunk)
     # A new name, or Dask could answer with what is left of an earlier run.
@@ -83,8 +83,8 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=ITEMS, help="uint32 pairs at the smaller size")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     arguments = parser.parse_args()
-    if not CHUNKS <= arguments.items <= MOST_ITEMS:
-        parser.error(f"--items must lie between {CHUNKS} and {MOST_ITEMS}")
+    if not CHUNKS <= arguments.items <= MAX_ITEMS:
+        parser.error(f"--items must lie between {CHUNKS} and {MAX_ITEMS}")
     chunk = -(-arguments.items // CHUNKS)
     cluster = LocalCluster(
         n_workers=WORKERS,

@@ -16,8 +16,8 @@ import poolalgo as pa
 THREADS = 8
 PHASES = 4  # Memory is read after each. Caches fill during the first half, and must not grow in the second.
 POOL_BYTES = 128 << 20
-MOST_HOST_GROWTH = 32 << 20
-MOST_EAGER_ITEMS, MOST_GRAPH_ITEMS, MOST_TIMES = 100_000, 2000, 1000
+MAX_HOST_GROWTH = 32 << 20
+MAX_EAGER_ITEMS, MAX_GRAPH_ITEMS, MAX_TIMES = 100_000, 2000, 1000
 CALLS_PER_STEP = 8
 BINS = 256
 SHIFT = 0x9E3779 * BINS  # Reorders the keys and keeps their low byte, so any number of steps is quick to predict.
@@ -84,25 +84,25 @@ def problems(middle: Reading, end: Reading) -> list[str]:
     found = {
         f"{end.in_use} bytes are still in use": end.in_use > 0,
         "the pool took more from the driver": end[1:3] != middle[1:3],
-        f"host memory grew by {(end.host - middle.host) >> 20} MiB": end.host - middle.host > MOST_HOST_GROWTH,
+        f"host memory grew by {(end.host - middle.host) >> 20} MiB": end.host - middle.host > MAX_HOST_GROWTH,
     }
     return [problem for problem, is_so in found.items() if is_so]
 
 
 def soak(pool: pa.Pool, executions: int, seed: int) -> list[Reading]:
     per_phase = -(-executions // (PHASES * THREADS * CALLS_PER_STEP))  # Steps of each thread.
-    times = min(max(per_phase // 4, 1), MOST_TIMES)
+    times = min(max(per_phase // 4, 1), MAX_TIMES)
     rounds = -(-per_phase // (times + 1))
     streams = [pa.Stream(f"soak {index}") for index in range(THREADS)]
 
     def phase(number: int, thread: int) -> None:
         rng = np.random.default_rng([seed, number, thread])
         for _ in range(rounds):
-            sizes = int(MOST_EAGER_ITEMS ** rng.random()), int(rng.integers(1, MOST_GRAPH_ITEMS))
+            sizes = int(MAX_EAGER_ITEMS ** rng.random()), int(rng.integers(1, MAX_GRAPH_ITEMS))
             one_round(rng, streams[thread], streams[rng.integers(THREADS)], sizes, times)
 
     # Compile most kernels once, rather than on every thread.
-    one_round(np.random.default_rng(seed), streams[0], streams[1], (MOST_EAGER_ITEMS, MOST_GRAPH_ITEMS), 1)
+    one_round(np.random.default_rng(seed), streams[0], streams[1], (MAX_EAGER_ITEMS, MAX_GRAPH_ITEMS), 1)
     print("executions  seconds  in use  reserved MiB  driver allocations  host MiB  device MiB (all processes)")
     readings, start = [], time.perf_counter()
     with ThreadPoolExecutor(THREADS) as threads:

@@ -9,7 +9,7 @@ import cupy
 from profiling import gpu
 
 SAMPLING_SECONDS = 0.04
-FEWEST_SAMPLES, MOST_SAMPLES = 5, 21
+FEWEST_SAMPLES, MAX_SAMPLES = 5, 21
 
 
 def wall_seconds(run: Callable[[], object]) -> float:
@@ -32,7 +32,7 @@ def samples(launch: Callable[[], object], *, reset: Callable[[], object] | None 
 
     With `held` they are all queued before the first starts, so that only the GPU's time counts.
     """
-    count = min(max(int(SAMPLING_SECONDS / wall_seconds(launch)), FEWEST_SAMPLES), MOST_SAMPLES)
+    count = min(max(int(SAMPLING_SECONDS / wall_seconds(launch)), FEWEST_SAMPLES), MAX_SAMPLES)
     events = [(cupy.cuda.Event(), cupy.cuda.Event()) for _ in range(count)]
     with gpu.held_stream() if held else nullcontext():
         for start, end in events:

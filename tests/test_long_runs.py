@@ -214,12 +214,12 @@ def test_threads_that_race_for_freed_blocks_never_share_one(pool):
 def test_cached_bytes_are_bounded(pool):
     for size in range(MiB, 16 * MiB, MiB // 8):
         pa.empty(size, "u1")
-        assert pool.stats().cached <= cache.LEAST_CACHE_BOUND + 16 * MiB
+        assert pool.stats().cached <= cache.MIN_CACHE_BOUND + 16 * MiB
     assert pool.stats().cached > 0
 
 
 def test_cached_blocks_are_bounded(pool, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_CACHED_BLOCKS", 100)
+    monkeypatch.setattr(cache, "MAX_CACHED_BLOCKS", 100)
     blocks = [pa.empty(256, "u1") for _ in range(200)]
     del blocks
     pa.empty(512, "u1")
@@ -235,7 +235,7 @@ def test_dropped_streams_are_let_go(pool):
         stream.keep(lasting)
     pa.current_stream().synchronize()
     gc.collect()
-    assert len(lanes) <= cache.MOST_SHELVES + cache.MOST_USERS + 1
+    assert len(lanes) <= cache.MAX_STREAMS + cache.MAX_USERS + 1
 
 
 def test_blocks_that_wait_for_a_busy_stream_are_bounded(pool):
@@ -243,7 +243,7 @@ def test_blocks_that_wait_for_a_busy_stream_are_bounded(pool):
     with pa.Stream().unordered(), held(busy):
         for _ in range(100):
             busy.keep(pa.empty(1024, "u1"))
-        assert pool.stats().cached <= (cache.MOST_PENDING + 2) * 1024
+        assert pool.stats().cached <= (cache.MAX_PENDING + 2) * 1024
 
 
 def test_what_a_stream_keeps_is_let_go_with_no_wait(pool):
@@ -260,7 +260,7 @@ def test_what_a_stream_keeps_is_let_go_with_no_wait(pool):
 
 
 def test_plans_and_their_bindings_are_bounded(pool, monkeypatch):
-    monkeypatch.setattr(call, "MOST_PLANS", 10)
+    monkeypatch.setattr(call, "MAX_PLANS", 10)
     for n, value in [*((n, 0) for n in range(1, 30)), *((1, value) for value in range(100))]:
         assert_same(pa.to_host(pa.full(n, value)), np.full(n, value))
     plans = pool._core.plans.values()
@@ -281,10 +281,10 @@ def test_spare_events_are_bounded(pool):
     from poolalgo.backends.cuda import backend
 
     stream = pa.Stream()
-    events = [stream.record() for _ in range(backend._MOST_SPARE_EVENTS + 500)]
+    events = [stream.record() for _ in range(backend._MAX_SPARE_EVENTS + 500)]
     del events
     stream.record().synchronize()
-    assert len(pool._core.backend._spare_events) <= backend._MOST_SPARE_EVENTS + 1
+    assert len(pool._core.backend._spare_events) <= backend._MAX_SPARE_EVENTS + 1
 
 
 @pytest.mark.gpu
@@ -292,7 +292,7 @@ def test_loaded_kernels_are_bounded(pool, monkeypatch):
     from poolalgo.backends.cuda import kernels
     from poolalgo.backends.cuda.compiler import Source
 
-    monkeypatch.setattr(kernels, "MOST_KERNELS", 2)
+    monkeypatch.setattr(kernels, "MAX_KERNELS", 2)
     monkeypatch.setattr(kernels, "_DEAD_MODULES_AT_ONCE", 2)
     table = kernels.KernelTable(pool._core.backend.architecture)
     for index in range(7):
@@ -321,7 +321,7 @@ def test_debug_mode_poisons_and_caches_nothing(monkeypatch):
 
 @pytest.mark.parametrize("spoiled", [False, True])
 def test_a_short_soak_checks_its_results(monkeypatch, spoiled):
-    monkeypatch.setattr(soak, "MOST_EAGER_ITEMS", 2000)
+    monkeypatch.setattr(soak, "MAX_EAGER_ITEMS", 2000)
     if spoiled:
         monkeypatch.setattr(pa.Graph, "replay", lambda graph, times: None)
     pool = pa.configure(32 * MiB, staging=4 * MiB)

@@ -11,7 +11,7 @@ from poolalgo.dispatch.call import is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.arguments import Argument, aggregate
 
-_MOST_CHECKED_EDGES = 2**24
+_MAX_CHECKED_EDGES = 2**24
 
 
 def take_range(given: Any) -> tuple[Any, ...]:
@@ -86,7 +86,7 @@ class EqualBins:
         return np.linspace(*self._range, self._bins + 1, dtype=self._edge)
 
     def _edges_increase(self) -> bool:
-        if self._bins > _MOST_CHECKED_EDGES:
+        if self._bins > _MAX_CHECKED_EDGES:
             return False
         edges = self._edges()
         return bool((edges[:-1] < edges[1:]).all())

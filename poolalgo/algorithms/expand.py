@@ -14,8 +14,8 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan, Truncated
 
 THREADS = 256
 ITEMS = 8
-RESIDENT = 4
-BLOCKS_PER_MULTIPROCESSOR = 32
+MIN_BLOCKS_PER_SM = 4
+MAX_BLOCKS_PER_SM = 32
 
 
 def expand(counts: Any, capacity: int, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
@@ -30,12 +30,20 @@ def _expand(plan: Plan, counts: Table, capacity: int, asked: Any) -> HostVersion
     counts.single(kinds="biu")
     rows = counts.length
     dtypes = index_dtype(plan, asked, rows.capacity - 1, 0), index_dtype(plan, asked, capacity - 1, 1)
-    sink, (owners, ranks) = plan.found(capacity, *map(Form.of, dtypes))
+    sink, (owners, ranks) = plan.dynamic_result(capacity, *map(Form.of, dtypes))
     offsets = plan.scratch("i8", rows.capacity + 1)
     plan_offsets(plan, counts, offsets)
-    grid = plan.grid(owners.length.capacity, THREADS * ITEMS, BLOCKS_PER_MULTIPROCESSOR)
+    grid = plan.grid(owners.length.capacity, THREADS * ITEMS, MAX_BLOCKS_PER_SM)
     arguments = rows, offsets, owners.columns[0].bits, ranks.columns[0].bits, sink
-    plan.launch("expand.cuh", "expand", *arguments, grid=grid, threads=THREADS, tuning=[ITEMS], resident=RESIDENT)
+    plan.launch(
+        "expand.cuh",
+        "expand",
+        *arguments,
+        grid=grid,
+        threads=THREADS,
+        tuning=[ITEMS],
+        min_blocks_per_sm=MIN_BLOCKS_PER_SM,
+    )
 
     def on_host(note: Note, counts: Columns) -> Sequence[Columns]:
         starts = offsets_on_host(note, counts[0])

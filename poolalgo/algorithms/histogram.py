@@ -19,22 +19,22 @@ from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 1024
-BLOCKS_PER_MULTIPROCESSOR = 1
-THREAD_ITEMS = 16  # What a thread loads at once, in at most MOST_LOADS packs.
-MOST_LOADS = 4
+MAX_BLOCKS_PER_SM = 1
+THREAD_ITEMS = 16  # What a thread loads at once, in at most MAX_LOADS packs.
+MAX_LOADS = 4
 BLOCK_ITEMS = 16384  # Each block clears and merges all its bins, so fewer items do not pay for another block.
 SHARED_BYTES = 96 * 1024  # Bins that fit in this are private to each block. Every card from sm_80 on has as much.
 CACHED_BINS = 4096  # Otherwise a block keeps this many.
 
-MOST_BINS = 2**31 - 1
+MAX_BINS = 2**31 - 1
 
 
 def bincount(
     values: Any, length: int, *, weights: Any = None, dtype: Any = None, out: Any = None, stream: Any = None
 ) -> Any:
     """How often each of 0..length-1 occurs in `values`, or the sum of its `weights`. Any other value is a fault."""
-    if type(length) is not int or not 0 <= length <= MOST_BINS:
-        length = whole_number("bincount: length", length, 0, MOST_BINS)
+    if type(length) is not int or not 0 <= length <= MAX_BINS:
+        length = whole_number("bincount: length", length, 0, MAX_BINS)
     call = Call("bincount", stream)
     call.table("values", values)
     call.optional_table("weights", weights)
@@ -48,7 +48,7 @@ def histogram(
     call = Call("histogram", stream)
     call.table("values", values)
     if is_scalar(bins) or isinstance(bins, str):
-        count = whole_number("histogram: bins", bins, 1, MOST_BINS)
+        count = whole_number("histogram: bins", bins, 1, MAX_BINS)
         return call.run(_equal_histogram, out, count, take_range(range), dtype)
     if range is not None:
         raise ArgumentError("histogram: bins is not a number, and edges set their own range: leave out range")
@@ -93,12 +93,12 @@ def _edge_histogram(plan: Plan, values: Table, edges: Table, asked: Any) -> Host
     column = edges.single()
     common = np.result_type(comparable(_samples(values).dtype), comparable(column.dtype))
     common = np.dtype(np.float32) if common == np.float16 else common
-    if column.capacity > MOST_BINS + 1:
-        raise ArgumentError(f"bins has {column.capacity} edges; give at most {MOST_BINS + 1}")
+    if column.capacity > MAX_BINS + 1:
+        raise ArgumentError(f"bins has {column.capacity} edges; give at most {MAX_BINS + 1}")
     count = max(column.capacity - 1, 0)
     (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
     if edges.length.counts:
-        sink, (result,) = plan.found(count, Form.of(dtype))
+        sink, (result,) = plan.dynamic_result(count, Form.of(dtype))
     else:
         sink, result = plan.sink(count), plan.result(Form.of(dtype), Length(count))
     bins = aggregate(f"edge_bins<{c_name(common)}, {c_name(column.dtype)}>", edges.length, column)
@@ -149,11 +149,11 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
 
     width = math.prod(values.row_shape)
     items = 16 // max(2, *(dtype.itemsize for dtype in inputs.dtypes))  # The bins of 16 items would spill.
-    loads = max(1, min(THREAD_ITEMS // items, MOST_LOADS // len(inputs.columns)))
+    loads = max(1, min(THREAD_ITEMS // items, MAX_LOADS // len(inputs.columns)))
     is_early = items <= 4  # Narrower items take a register each, and leave none for loading the next ones early.
     # A block's counts are 32-bit.
     grid = max(
-        plan.grid(rows.capacity * width, BLOCK_ITEMS, BLOCKS_PER_MULTIPROCESSOR),
+        plan.grid(rows.capacity * width, BLOCK_ITEMS, MAX_BLOCKS_PER_SM),
         plan.grid(rows.capacity * width, 2**31),
     )
     plan.launch(
@@ -163,7 +163,7 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
         grid=grid,
         threads=THREADS,
         tuning=[items, loads, is_early, is_private, c_name(block_sum)],
-        resident=BLOCKS_PER_MULTIPROCESSOR,
+        min_blocks_per_sm=MAX_BLOCKS_PER_SM,
         shared=shared,
     )
     if not is_private and totals is not out:

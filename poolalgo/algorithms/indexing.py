@@ -19,11 +19,11 @@ from poolalgo.planning.plan import HostVersion, Note, Plan
 
 THREADS = 256
 ITEMS = 4
-RESIDENT = 4
-BLOCKS_PER_MULTIPROCESSOR = 64
-COMBINE_BLOCKS_PER_MULTIPROCESSOR = 8
+MIN_BLOCKS_PER_SM = 4
+MAX_BLOCKS_PER_SM = 64
+COMBINE_MAX_BLOCKS_PER_SM = 8
 COMBINE_SLOTS = 1024
-MOST_FUSED_COLUMNS = 4
+MAX_FUSED_COLUMNS = 4
 
 # An op's `atomic` in C++, and the kinds of 4- and 8-byte numbers that have that instruction.
 _ATOMICS = {
@@ -88,20 +88,27 @@ class _Indices:
         self.argument = aggregate(kind, rows, per_row, column, sign_bit(column.dtype), limit, plan.faults)
 
     def launch(self, function: str, width: int, *arguments: Passable) -> None:
-        grid = self.grid(width, BLOCKS_PER_MULTIPROCESSOR)
+        grid = self.grid(width, MAX_BLOCKS_PER_SM)
         self._plan.launch(
-            "indexing.cuh", function, self, *arguments, grid=grid, threads=THREADS, tuning=[ITEMS], resident=RESIDENT
+            "indexing.cuh",
+            function,
+            self,
+            *arguments,
+            grid=grid,
+            threads=THREADS,
+            tuning=[ITEMS],
+            min_blocks_per_sm=MIN_BLOCKS_PER_SM,
         )
 
-    def grid(self, width: int, blocks_per_multiprocessor: int) -> int:
-        return self._plan.grid(self._most * width, THREADS * ITEMS, blocks_per_multiprocessor)
+    def grid(self, width: int, max_blocks_per_sm: int) -> int:
+        return self._plan.grid(self._most * width, THREADS * ITEMS, max_blocks_per_sm)
 
     def move(self, function: str, source: Table, target: Table, *options: Passable) -> None:
         """Narrow columns go several to a launch, and wide ones each in its own."""
         pairs = [(a, _with_rows_of(a, b)) for a, b in zip(source, target, strict=True)]
         narrow = [pair for pair in pairs if pair[0].row_bytes in WORD_SIZES]
-        for start in range(0, len(narrow), MOST_FUSED_COLUMNS):
-            sides = zip(*narrow[start : start + MOST_FUSED_COLUMNS], strict=True)
+        for start in range(0, len(narrow), MAX_FUSED_COLUMNS):
+            sides = zip(*narrow[start : start + MAX_FUSED_COLUMNS], strict=True)
             self.launch(function, 1, _width(1), *options, *(source.with_columns(side).bits for side in sides))
         for a, b in pairs:
             if a.row_bytes not in WORD_SIZES:
@@ -123,7 +130,7 @@ def _gather(plan: Plan, table: Table, indices: Table) -> HostVersion:
     table.require_rows()
     column = indices.single(ndim=(1, 2), kinds="iu")
     form = Form(table.dtypes, tuple(column.row_shape + c.row_shape for c in table), table.is_tuple)
-    is_one_launch = table.is_narrow and len(table.columns) <= MOST_FUSED_COLUMNS
+    is_one_launch = table.is_narrow and len(table.columns) <= MAX_FUSED_COLUMNS
     result = plan.result(form, indices.length, over_any=[indices] if is_one_launch else [])
     _Indices(plan, indices.length, column, table.length).move("gather", table, result)
 
@@ -231,7 +238,7 @@ def _launch_combine(
     is_native = totals.dtype.itemsize >= 4 and totals.dtype.kind in kinds
     tuning: list[int | str] = [ITEMS, COMBINE_SLOTS, f"atomic::{atomic if is_native else 'none'}"]
     width = math.prod(totals.row_shape)
-    grid = places.grid(width, COMBINE_BLOCKS_PER_MULTIPROCESSOR)
+    grid = places.grid(width, COMBINE_MAX_BLOCKS_PER_SM)
     arguments = places, _width(width), source, totals, function
     plan.launch(
         "scatter_combine.cuh",
@@ -240,7 +247,7 @@ def _launch_combine(
         grid=grid,
         threads=THREADS,
         tuning=tuning,
-        resident=RESIDENT,
+        min_blocks_per_sm=MIN_BLOCKS_PER_SM,
     )
 
 

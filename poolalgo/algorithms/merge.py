@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import index_dtype
-from poolalgo.algorithms.ordering import host_images, row_order
+from poolalgo.algorithms.ordering import host_radix_keys, row_order
 from poolalgo.arrays.checks import flag
 from poolalgo.backends.dtypes import DType
 from poolalgo.dispatch.call import Call
@@ -20,14 +20,14 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 MERGE_THREADS = 256
 MERGE_ITEMS = {4: 23, 8: 9, 16: 5, 32: 3, 64: 1}  # By a key's bytes. Odd, so that threads use different banks.
-MERGE_RESIDENT = 4
+MERGE_BLOCKS_PER_SM = 4
 SPLIT_WAYS = 4
-MOST_TILES_IN_ONE_LAUNCH = 1024
+MAX_TILES_IN_ONE_LAUNCH = 1024
 SEARCH_THREADS = 512
 SEARCH_ITEMS = 4
 SEARCH_HEAP_BYTES = 32768
-SEARCH_RESIDENT = {4: 3, 8: 2}  # By a key's bytes.
-MOST_KEY_COLUMNS = 8
+SEARCH_BLOCKS_PER_SM = {4: 3, 8: 2}  # By a key's bytes.
+MAX_KEY_COLUMNS = 8
 
 
 def merge(a: Any, b: Any, *, descending: bool = False, out: Any = None, stream: Any = None) -> Any:
@@ -63,8 +63,8 @@ def searchsorted(
 
 
 def _order(keys: Table, descending: bool) -> Argument:
-    if len(keys.columns) > MOST_KEY_COLUMNS:
-        raise ArgumentError(f"{keys.name} has {len(keys.columns)} columns; give keys of at most {MOST_KEY_COLUMNS}")
+    if len(keys.columns) > MAX_KEY_COLUMNS:
+        raise ArgumentError(f"{keys.name} has {len(keys.columns)} columns; give keys of at most {MAX_KEY_COLUMNS}")
     return row_order(keys.dtypes, descending)
 
 
@@ -75,8 +75,8 @@ def _key_bytes(keys: Table) -> int:
 
 def _host_keys(columns: Columns, descending: bool = False) -> NDArray[Any]:
     """One array that NumPy orders as kernels order the rows."""
-    images = [host_images(column, descending) for column in columns]
-    return images[0] if len(images) == 1 else np.rec.fromarrays(images)
+    radix_keys = [host_radix_keys(column, descending) for column in columns]
+    return radix_keys[0] if len(radix_keys) == 1 else np.rec.fromarrays(radix_keys)
 
 
 def _require_alike(a: Table, b: Table) -> None:
@@ -100,13 +100,13 @@ def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
     a_rows, b_rows = plan.rows(a, *values[:1]), plan.rows(b, *values[1:])
     sides = aggregate("merge_sides<{}, {}>", _order(a, descending), a.bits, b.bits, a_rows, b_rows)
     capacity, is_vector = a_rows.capacity + b_rows.capacity, bool(a_rows.counts or b_rows.counts)
-    sink, results = plan.found(capacity, *(left.form for left, _ in pairs), is_vector=is_vector)
+    sink, results = plan.dynamic_result(capacity, *(left.form for left, _ in pairs), is_vector=is_vector)
 
     items = MERGE_ITEMS[max(_key_bytes(a), 4)]
     tile, room = MERGE_THREADS * items, results[0].length.capacity
     tiles = -(-room // tile)
     splits: Passable = Argument("i64*", (0,))
-    if tiles > MOST_TILES_IN_ONE_LAUNCH:
+    if tiles > MAX_TILES_IN_ONE_LAUNCH:
         splits = plan.scratch("i8", tiles + 1)
         grid = plan.grid(tiles, 64, 32)
         plan.launch("merge.cuh", "merge_splits", sides, tile, room, splits, grid=grid, threads=64, tuning=[SPLIT_WAYS])
@@ -118,7 +118,7 @@ def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
             grid=plan.grid(room, tile, 16 if is_vector else None),
             threads=MERGE_THREADS,
             tuning=[MERGE_THREADS, items],
-            resident=MERGE_RESIDENT,
+            min_blocks_per_sm=MERGE_BLOCKS_PER_SM,
         )
 
     def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:
@@ -165,16 +165,16 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, asked: Any
         for table in (keys, queries)
     )
     levels = (SEARCH_HEAP_BYTES // max(_key_bytes(keys), 4)).bit_length() - 1
-    width, resident = math.prod(shape[1:]), SEARCH_RESIDENT.get(max(_key_bytes(keys), 4), 1)
+    width, min_blocks_per_sm = math.prod(shape[1:]), SEARCH_BLOCKS_PER_SM.get(max(_key_bytes(keys), 4), 1)
     plan.launch(
         "searchsorted.cuh",
         "searchsorted",
         *(keys.length, keys.bits, queries.length, width, queries.bits, _order(keys, False)),
         result.columns[0].flat.bits,
-        grid=plan.grid(queries.length.capacity * width, SEARCH_THREADS * SEARCH_ITEMS, resident),
+        grid=plan.grid(queries.length.capacity * width, SEARCH_THREADS * SEARCH_ITEMS, min_blocks_per_sm),
         threads=SEARCH_THREADS,
         tuning=[SEARCH_ITEMS, levels, side == "right", "u32" if keys.length.capacity < 2**32 else "u64"],
-        resident=resident,
+        min_blocks_per_sm=min_blocks_per_sm,
     )
 
     def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:

@@ -24,16 +24,16 @@ def row_order(dtypes: Sequence[DType], descending: bool = False) -> Argument:
     return aggregate(f"row_order<{', '.join(order.type for order in orders)}>", *orders)
 
 
-def host_images(keys: NDArray[Any], descending: bool = False) -> NDArray[Any]:
+def host_radix_keys(keys: NDArray[Any], descending: bool = False) -> NDArray[Any]:
     """What `key_order` gives for each key."""
     order = key_order(keys.dtype, descending)
     unsigned = np.dtype(f"u{keys.itemsize}").type
     flip, infinity = map(unsigned, order.words)
-    images = keys.view(unsigned)
+    radix_keys = keys.view(unsigned)
     if is_float(keys.dtype):
         sign = unsigned(1 << 8 * keys.itemsize - 1)
-        magnitude = images & ~sign
-        images = np.where(
-            magnitude > infinity, ~unsigned(0), np.where(images & sign, infinity - magnitude, infinity + magnitude)
+        magnitude = radix_keys & ~sign
+        radix_keys = np.where(
+            magnitude > infinity, ~unsigned(0), np.where(radix_keys & sign, infinity - magnitude, infinity + magnitude)
         )
-    return images ^ flip
+    return radix_keys ^ flip

@@ -16,13 +16,13 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
 THREAD_BYTES = 64  # What a thread loads at once.
-BLOCKS_PER_MULTIPROCESSOR = 4
+MAX_BLOCKS_PER_SM = 4
 
 SEGMENT_THREADS = 128
-SEGMENT_RESIDENT = 8
-TILES_PER_MULTIPROCESSOR = 128  # A tile is one warp's work.
-LEAST_TILE_ROUNDS = 2  # A round is one load by each lane.
-MOST_TEAM_ROUNDS = 4  # A segment that would take its team of lanes longer goes to the whole warp.
+SEGMENT_BLOCKS_PER_SM = 8
+TILES_PER_SM = 128  # A tile is one warp's work.
+MIN_TILE_ROUNDS = 2  # A round is one load by each lane.
+MAX_TEAM_ROUNDS = 4  # A segment that would take its team of lanes longer goes to the whole warp.
 SEGMENT_COST = 4  # What starting a segment costs, in items.
 
 
@@ -65,8 +65,8 @@ def _reduce(plan: Plan, values: Table, offsets: Table | None, *taken: Any) -> Ho
     segments = find_segments(plan, values, offsets, values.length)
     op = Operator(plan, values, taken)
     result, sink = _result(plan, Form.of(*op.dtypes, is_tuple=values.is_tuple), segments)
-    folder = aggregate("total_folder<{}>", op)
-    _fold(plan, folder, len(op.dtypes), op.reading(values), segments, op.writing(result), sink)
+    reducer = aggregate("total_reducer<{}>", op)
+    _fold(plan, reducer, len(op.dtypes), op.reading(values), segments, op.writing(result), sink)
 
     def on_host(note: Note, columns: Columns, offsets: Columns | None, *taken: Any) -> list[Columns]:
         host = op.on_host(taken)
@@ -88,8 +88,8 @@ def _position(plan: Plan, values: Table, least: bool, asked: Any) -> HostVersion
         keys, flip = values, sign * least
     else:
         keys, flip = values.flat.bits, sign * (column.dtype.kind == "i") ^ (2 * sign - 1) * least
-    folder = Argument(f"position_folder<{c_name(keys.dtypes[0])}>", (flip,))
-    _fold(plan, folder, 2, values.with_columns(keys.columns), segments, result, sink)
+    reducer = Argument(f"position_reducer<{c_name(keys.dtypes[0])}>", (flip,))
+    _fold(plan, reducer, 2, values.with_columns(keys.columns), segments, result, sink)
 
     def on_host(note: Note, columns: Columns) -> list[Columns]:
         rows = np.atleast_2d(columns[0])
@@ -107,33 +107,51 @@ def _result(plan: Plan, form: Form, segments: Segments | None) -> tuple[Table, A
         return plan.result(form, Length(1), is_0d=True), plan.sink(1)
     if segments.length is not None:
         return plan.result(form, segments.length), plan.sink(segments.capacity)
-    sink, (result,) = plan.found(segments.capacity, form)
+    sink, (result,) = plan.dynamic_result(segments.capacity, form)
     return result, sink
 
 
 def _fold(
-    plan: Plan, folder: Argument, members: int, values: Table, segments: Segments | None, result: Table, sink: Argument
+    plan: Plan, reducer: Argument, members: int, values: Table, segments: Segments | None, result: Table, sink: Argument
 ) -> None:
-    """Launch `folder`, whose value has `members` numbers, over each segment or over all items."""
+    """Launch `reducer`, whose value has `members` numbers, over each segment or over all items."""
     sizes = [dtype.itemsize for dtype in values.dtypes]
     items = max(1, min(16 // max(sizes), 2 ** (THREAD_BYTES // sum(sizes)).bit_length() // 2))  # A power of two.
     loads = max(1, THREAD_BYTES // (items * sum(sizes)))
     words = members + 1  # Enough for a `partial` in C++.
     if segments is None:
-        grid = plan.grid(values.length.capacity, THREADS * items * loads, BLOCKS_PER_MULTIPROCESSOR)
-        arguments = values.length, folder, values, result, plan.scratch("u8", grid * words), plan.zeroed("u4", 1)
-        resident = BLOCKS_PER_MULTIPROCESSOR if members <= 2 else 1
+        grid = plan.grid(values.length.capacity, THREADS * items * loads, MAX_BLOCKS_PER_SM)
+        arguments = values.length, reducer, values, result, plan.scratch("u8", grid * words), plan.zeroed("u4", 1)
+        min_blocks_per_sm = MAX_BLOCKS_PER_SM if members <= 2 else 1
         tuning = [THREADS, items, loads]
-        plan.launch("reduce.cuh", "reduce", *arguments, grid=grid, threads=THREADS, tuning=tuning, resident=resident)
+        plan.launch(
+            "reduce.cuh",
+            "reduce",
+            *arguments,
+            grid=grid,
+            threads=THREADS,
+            tuning=tuning,
+            min_blocks_per_sm=min_blocks_per_sm,
+        )
         return
 
-    least_size, most_tiles = 32 * items * loads * LEAST_TILE_ROUNDS, TILES_PER_MULTIPROCESSOR * plan.multiprocessors
-    tiles = plan.grid(segments.items + segments.capacity * SEGMENT_COST, least_size, TILES_PER_MULTIPROCESSOR)
+    min_size, max_tiles = 32 * items * loads * MIN_TILE_ROUNDS, TILES_PER_SM * plan.multiprocessors
+    tiles = plan.grid(segments.items + segments.capacity * SEGMENT_COST, min_size, TILES_PER_SM)
     pieces = plan.scratch("i8", tiles), plan.scratch("u8", tiles * words), plan.scratch("u8", tiles * words)
-    common = segments, aggregate("line_plan", least_size, most_tiles, SEGMENT_COST, *pieces), folder
+    common = segments, aggregate("line_plan", min_size, max_tiles, SEGMENT_COST, *pieces), reducer
     shape: dict[str, Any] = {"grid": plan.grid(32 * tiles, SEGMENT_THREADS), "threads": SEGMENT_THREADS}
-    resident = SEGMENT_RESIDENT if len(sizes) == 1 else 1
-    tuning = [items, loads, MOST_TEAM_ROUNDS]
-    plan.launch("reduce.cuh", "reduce_tiles", *common, values, result, sink, **shape, tuning=tuning, resident=resident)
-    if (segments.items if segments.width is None else segments.width) > least_size:
+    min_blocks_per_sm = SEGMENT_BLOCKS_PER_SM if len(sizes) == 1 else 1
+    tuning = [items, loads, MAX_TEAM_ROUNDS]
+    plan.launch(
+        "reduce.cuh",
+        "reduce_tiles",
+        *common,
+        values,
+        result,
+        sink,
+        **shape,
+        tuning=tuning,
+        min_blocks_per_sm=min_blocks_per_sm,
+    )
+    if (segments.items if segments.width is None else segments.width) > min_size:
         plan.launch("reduce.cuh", "reduce_pieces", *common, result, **shape, tuning=[SEGMENT_THREADS])

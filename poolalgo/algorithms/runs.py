@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.operators import Operator, take_operator
-from poolalgo.algorithms.ordering import host_images, row_order
-from poolalgo.algorithms.scan import MOST_ITEMS, plan_from_heads, scan_on_host
+from poolalgo.algorithms.ordering import host_radix_keys, row_order
+from poolalgo.algorithms.scan import MAX_ITEMS, plan_from_heads, scan_on_host
 from poolalgo.algorithms.sort import plan_sort
-from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
+from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_single_pass
 from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import Vector
 from poolalgo.backends.dtypes import DType
@@ -22,7 +22,7 @@ from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
-RESIDENT = 4
+MIN_BLOCKS_PER_SM = 4
 STAGED_BYTES = 128  # For each thread, in shared memory.
 AHEAD = 256  # A block prefetches the tile this much later: about half of those that a large GPU runs at once.
 
@@ -84,7 +84,7 @@ def _reduce_by_key(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostV
     rows = plan.rows(keys.require(), values.require())
     op = Operator(plan, values, taken, part=1)
     form = Form.of(*op.dtypes, is_tuple=values.is_tuple)
-    sink, (firsts, totals) = plan.found(rows.capacity, keys.form, form, over=[keys, values])
+    sink, (firsts, totals) = plan.dynamic_result(rows.capacity, keys.form, form, over=[keys, values])
     arguments = _heads(keys), op, op.reading(values), firsts.bits, op.writing(totals), sink
     _launch(
         plan,
@@ -119,7 +119,7 @@ def _encode(plan: Plan, values: Table, counted: bool, asked: Any, keys: Table | 
     """The runs of `values`, or of `keys`, which earlier launches made of them."""
     rows, keys = plan.rows(values.require()), keys or values
     dtypes = [index_dtype(plan, asked, rows.capacity, part=1)] if counted else []
-    sink, (firsts, *lengths) = plan.found(rows.capacity, values.form, *map(Form.of, dtypes), over=[values])
+    sink, (firsts, *lengths) = plan.dynamic_result(rows.capacity, values.form, *map(Form.of, dtypes), over=[values])
     arguments = _heads(keys), firsts.bits, lengths[0].bits if counted else _NO_COLUMNS, sink
     _launch(plan, "encode_runs", rows, arguments, keys.dtypes, (*keys.dtypes, _PLACE), [count_dtype(rows.capacity + 1)])
 
@@ -138,7 +138,7 @@ def _unique(plan: Plan, values: Table, counted: bool, asked: Any) -> HostVersion
     encode = _encode(plan, values, counted, asked, ordered)
 
     def on_host(note: Note, columns: Columns) -> Sequence[Columns]:
-        order = np.lexsort([host_images(column) for column in reversed(columns)])
+        order = np.lexsort([host_radix_keys(column) for column in reversed(columns)])
         return encode(note, tuple(column[order] for column in columns))
 
     return on_host
@@ -160,15 +160,15 @@ def _launch(
     """Launch a kernel of runs.cuh, which has one more item than there are rows."""
     items = STAGED_BYTES // max(sum(dtype.itemsize for dtype in dtypes) for dtypes in (loaded, staged))
     width = 16 // max(dtype.itemsize for dtype in loaded)
-    tiling = Tiling.fitting(THREADS if items else 32, RESIDENT, min(items, MOST_ITEMS), width)
+    tiling = Tiling.fitting(THREADS if items else 32, MIN_BLOCKS_PER_SM, min(items, MAX_ITEMS), width)
     extent = Length(rows.capacity + 1, rows.counts)
     carried = [count_dtype(extent.capacity), *total]
-    launch_chain(
+    launch_single_pass(
         plan, "runs.cuh", function, rows, *arguments, tiling=tiling, items=extent, carried=carried, tuning=[AHEAD]
     )
 
 
 def _run_bounds(keys: Columns) -> NDArray[np.int64]:
     is_bound = np.ones(len(keys[0]) + 1, bool)
-    is_bound[1:-1] = np.any([np.diff(host_images(column)) != 0 for column in keys], axis=0)
+    is_bound[1:-1] = np.any([np.diff(host_radix_keys(column)) != 0 for column in keys], axis=0)
     return np.flatnonzero(is_bound)

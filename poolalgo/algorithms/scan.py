@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from poolalgo.algorithms.host_operators import HostOperator
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
-from poolalgo.algorithms.tiles import Tiling, launch_chain
+from poolalgo.algorithms.tiles import Tiling, launch_single_pass
 from poolalgo.arrays.checks import flag
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.faults import Fault
@@ -21,10 +21,10 @@ from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
-RESIDENT = 4
-SEGMENTED_RESIDENT = 3
+MIN_BLOCKS_PER_SM = 4
+SEGMENTED_BLOCKS_PER_SM = 3
 HELD_BYTES = 128  # For each thread, in registers.
-MOST_ITEMS = 32  # A thread's heads are the bits of one word.
+MAX_ITEMS = 32  # A thread's heads are the bits of one word.
 
 
 def scan(
@@ -65,8 +65,8 @@ def _scan(plan: Plan, values: Table, given: Table | None, *taken: Any) -> HostVe
     result = plan.result(Form.of(*op.dtypes, row_shape=row_shape, is_tuple=values.is_tuple), rows, over_any=[values])
     if segments is None:
         arguments = rows, op, op.reading(values), op.writing(result), exclusive
-        tiling = _tiling(RESIDENT, values.dtypes, op.accumulators, op.dtypes)
-        launch_chain(plan, "scan.cuh", "scan", *arguments, tiling=tiling, items=rows, carried=op.accumulators)
+        tiling = _tiling(MIN_BLOCKS_PER_SM, values.dtypes, op.accumulators, op.dtypes)
+        launch_single_pass(plan, "scan.cuh", "scan", *arguments, tiling=tiling, items=rows, carried=op.accumulators)
     else:
         plan_from_heads(plan, rows, op, values, result, _heads(plan, segments), exclusive)
 
@@ -98,12 +98,12 @@ def plan_from_heads(
 ) -> None:
     """Scan all items of `values`, starting anew where `heads` (see kernels/heads.cuh), which loads `keys`, says."""
     width = math.prod(values.columns[0].row_shape)
-    launch_chain(
+    launch_single_pass(
         plan,
         "scan.cuh",
         "scan_segments",
         *(rows, width, op, op.reading(values), op.writing(result), heads, exclusive),
-        tiling=_tiling(SEGMENTED_RESIDENT, (*values.dtypes, *keys), op.accumulators, op.dtypes),
+        tiling=_tiling(SEGMENTED_BLOCKS_PER_SM, (*values.dtypes, *keys), op.accumulators, op.dtypes),
         items=Length(rows.capacity * width, rows.counts),
         carried=[np.dtype(np.uint32), *op.accumulators],
     )
@@ -135,7 +135,7 @@ def _offsets(plan: Plan, counts: Table, asked: DType | None) -> HostVersion:
     (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
     if dtype.kind not in "iu":
         raise ArgumentTypeError(f"{'out' if asked is None else 'dtype'} is {dtype}: offsets need an integer type")
-    sink, (result,) = plan.found(rows.capacity + 1, Form.of(dtype), over=[counts], is_vector=bool(rows.counts))
+    sink, (result,) = plan.dynamic_result(rows.capacity + 1, Form.of(dtype), over=[counts], is_vector=bool(rows.counts))
     plan_offsets(plan, counts, result.columns[0], sink)
     return lambda note, counts: [(offsets_on_host(note, counts[0]).astype(dtype),)]
 
@@ -143,12 +143,12 @@ def _offsets(plan: Plan, counts: Table, asked: DType | None) -> HostVersion:
 def plan_offsets(plan: Plan, counts: Table, into: Column, sink: Argument | None = None) -> None:
     """Write 0 and the running sums of `counts` to `into`. A negative count is a fault, and counts as 0."""
     rows, wide = counts.length, [np.dtype(np.uint64)]
-    launch_chain(
+    launch_single_pass(
         plan,
         "scan.cuh",
         "offsets",
         *(rows, counts, Table("offsets", (into.bits,), rows), sink or plan.sink(into.capacity)),
-        tiling=_tiling(RESIDENT, counts.dtypes, wide, [into.dtype]),
+        tiling=_tiling(MIN_BLOCKS_PER_SM, counts.dtypes, wide, [into.dtype]),
         items=Length(rows.capacity + 1, rows.counts),
         carried=wide,
     )
@@ -162,8 +162,8 @@ def offsets_on_host(note: Note, counts: NDArray[Any]) -> NDArray[np.int64]:
     return np.concatenate([[0], wide.clip(0).cumsum()])
 
 
-def _tiling(resident: int, loaded: Sequence[DType], held: Sequence[DType], stored: Sequence[DType]) -> Tiling:
+def _tiling(min_blocks_per_sm: int, loaded: Sequence[DType], held: Sequence[DType], stored: Sequence[DType]) -> Tiling:
     """Packs as wide as the widest column allows, so that every load and store of a warp is contiguous."""
     row_bytes = max(sum(dtype.itemsize for dtype in dtypes) for dtypes in (loaded, held))
     widest = max(dtype.itemsize for dtype in (*loaded, *stored))
-    return Tiling.fitting(THREADS, resident, min(HELD_BYTES // row_bytes, MOST_ITEMS), 16 // widest)
+    return Tiling.fitting(THREADS, min_blocks_per_sm, min(HELD_BYTES // row_bytes, MAX_ITEMS), 16 // widest)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from poolalgo.algorithms.index_types import index_dtype
-from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_chain
+from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_single_pass
 from poolalgo.backends.dtypes import DType, as_dtype, is_float
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError
@@ -15,11 +15,11 @@ from poolalgo.planning.operands import Form, Function, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
-RESIDENT = 4
+MIN_BLOCKS_PER_SM = 4
 STAGED_BYTES = 128  # For each thread, in shared memory. Wider rows go through their positions.
 LOADED_BYTES = 160  # For each thread, in registers.
-MOST_ITEMS = 64
-LEAST_WIDTH = 4
+MAX_ITEMS = 64
+MIN_WIDTH = 4
 
 _TESTED_ROWS, _POSITIONS, _DISCARD = Argument("tested_rows"), Argument("positions"), Argument("discard")
 
@@ -55,7 +55,9 @@ def _split(plan: Plan, values: Table, where: Table | Function, sides: int) -> Ho
     rows = plan.rows(values.require_rows(), where)
     test, tested = _mask_test(where) if isinstance(where, Table) else _function_test(where, values)
     is_direct = values.is_narrow and values.row_bytes <= STAGED_BYTES
-    found = [plan.found(rows.capacity, values.form, over=[values if is_direct else None]) for _ in range(sides)]
+    found = [
+        plan.dynamic_result(rows.capacity, values.form, over=[values if is_direct else None]) for _ in range(sides)
+    ]
     if not is_direct:
         lists = [plan.scratch_table(Form.of(count_dtype(rows.capacity)), rows) for _ in found]
         _launch(plan, rows, test, tested, None, [(sink, table) for (sink, _), table in zip(found, lists, strict=True)])
@@ -79,7 +81,7 @@ def _nonzero(plan: Plan, mask: Table, asked: DType | None) -> HostVersion:
     test, tested = _mask_test(mask)
     rows = plan.rows(mask)
     dtype = index_dtype(plan, asked, rows.capacity - 1)
-    sink, (result,) = plan.found(rows.capacity, Form.of(dtype))
+    sink, (result,) = plan.dynamic_result(rows.capacity, Form.of(dtype))
     _launch(plan, rows, test, tested, None, [(sink, result.bits)])
     return lambda note, mask: [(np.flatnonzero(mask[0] != 0).astype(dtype),)]
 
@@ -106,11 +108,11 @@ def _launch(
 ) -> None:
     """Send the rows of `moved`, or their positions for None, to one side or to two."""
     loaded = [dtype.itemsize for dtype in tested.dtypes + (() if moved is None or moved is tested else moved.dtypes)]
-    items = min(STAGED_BYTES // (moved.row_bytes if moved else 2), LOADED_BYTES // max(sum(loaded), 1), MOST_ITEMS)
-    tiling = Tiling.fitting(THREADS, RESIDENT, items, max(16 // max(loaded, default=1), LEAST_WIDTH))
+    items = min(STAGED_BYTES // (moved.row_bytes if moved else 2), LOADED_BYTES // max(sum(loaded), 1), MAX_ITEMS)
+    tiling = Tiling.fitting(THREADS, MIN_BLOCKS_PER_SM, items, max(16 // max(loaded, default=1), MIN_WIDTH))
     kept, *rest = (aggregate(table.argument.type.replace("columns", "side"), table, sink) for sink, table in sides)
     source = _POSITIONS if moved is None else _TESTED_ROWS if moved is tested else moved
     arguments = rows, test, tested, source, kept, rest[0] if rest else _DISCARD
-    launch_chain(
+    launch_single_pass(
         plan, "select.cuh", "select", *arguments, tiling=tiling, items=rows, carried=[count_dtype(rows.capacity)]
     )

@@ -11,7 +11,7 @@ from poolalgo.planning.operands import Length
 from poolalgo.planning.plan import Plan
 
 PAUSE = 100  # Nanoseconds between two polls of an earlier tile.
-MOST_NARROW_COUNT = 2**32 - 2  # Up to here, tiles pass their counts on in 32 bits.
+MAX_NARROW_COUNT = 2**32 - 2  # Up to here, tiles pass their counts on in 32 bits.
 _LINE = 16  # Words.
 
 
@@ -21,13 +21,13 @@ class Tiling(NamedTuple):
     threads: int
     width: int
     packs: int
-    resident: int
+    min_blocks_per_sm: int
 
     @classmethod
-    def fitting(cls, threads: int, resident: int, items: int, width: int) -> "Tiling":
+    def fitting(cls, threads: int, min_blocks_per_sm: int, items: int, width: int) -> "Tiling":
         """At most `items` for each thread but at least one, in packs of at most `width`, which is a power of two."""
         width = min(width, 1 << max(items, 1).bit_length() - 1)
-        return cls(threads, width, max(items // width, 1), resident)
+        return cls(threads, width, max(items // width, 1), min_blocks_per_sm)
 
     @property
     def tile_items(self) -> int:
@@ -36,10 +36,10 @@ class Tiling(NamedTuple):
 
 def count_dtype(items: int) -> DType:
     """The type in which tiles count up to `items`."""
-    return np.dtype(np.uint32 if items <= MOST_NARROW_COUNT else np.uint64)
+    return np.dtype(np.uint32 if items <= MAX_NARROW_COUNT else np.uint64)
 
 
-def launch_chain(
+def launch_single_pass(
     plan: Plan,
     header: str,
     function: str,
@@ -51,20 +51,20 @@ def launch_chain(
 ) -> None:
     """Launch `function<tiling, count type, tuning...>(arguments..., state)`; tiles pass on a struct of `carried`."""
     tiles = plan.grid(items.capacity, tiling.tile_items)
-    most_bytes = len(carried) * max(dtype.itemsize for dtype in carried)  # Whatever the struct's padding.
-    words = 1 if most_bytes <= 4 else 2 * -(-most_bytes // 8)
+    max_bytes = len(carried) * max(dtype.itemsize for dtype in carried)  # Whatever the struct's padding.
+    words = 1 if max_bytes <= 4 else 2 * -(-max_bytes // 8)
     state = plan.zeroed(np.uint64, 3 * _LINE + words * (tiles + -(-tiles // 32)))
     plan.launch(
         header,
         function,
         *arguments,
-        Argument("chain_state", (state.address, PAUSE)),
-        grid=plan.grid(items.capacity, tiling.tile_items, tiling.resident if items.counts else None),
+        Argument("lookback_state", (state.address, PAUSE)),
+        grid=plan.grid(items.capacity, tiling.tile_items, tiling.min_blocks_per_sm if items.counts else None),
         threads=tiling.threads,
         tuning=[
             f"tiling<{tiling.threads}, {tiling.width}, {tiling.packs}>",
             c_name(count_dtype(items.capacity)),
             *tuning,
         ],
-        resident=tiling.resident,
+        min_blocks_per_sm=tiling.min_blocks_per_sm,
     )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from poolalgo.algorithms.index_types import index_dtype
-from poolalgo.algorithms.ordering import host_images, key_order
+from poolalgo.algorithms.ordering import host_radix_keys, key_order
 from poolalgo.algorithms.segments import find_segments
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import flag, whole_number
@@ -19,14 +19,14 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
 UNROLL = 4
-BLOCKS_PER_MULTIPROCESSOR = 64
+MAX_BLOCKS_PER_SM = 64
 BLOCK_SHAPES = {64: (32, 2), 256: (32, 8), 1024: (128, 8), 4096: (256, 16), 16384: (1024, 16)}  # Threads and items.
 GROUP = 32
-MOST_K_IN_A_BLOCK = 1024
-MOST_ITEMS_FOR_ONE_LAUNCH = 2**19  # Below this a second launch costs more than a tree of minima saves.
+MAX_K_IN_A_BLOCK = 1024
+MAX_ITEMS_FOR_ONE_LAUNCH = 2**19  # Below this a second launch costs more than a tree of minima saves.
 SHORTLIST_GROUP = 16
-LEAST_SHORTLIST_GAIN = 4  # A shortlist must be this many times shorter than its row.
-_MOST_LEVELS = 12  # As in `minima_tree`.
+MIN_SHORTLIST_GAIN = 4  # A shortlist must be this many times shorter than its row.
+_MAX_LEVELS = 12  # As in `minima_tree`.
 
 
 def top_k(keys: Any, k: int, *, largest: bool = True, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
@@ -67,14 +67,14 @@ def _top_k(plan: Plan, keys: Table, k: int, largest: bool, asked: Any) -> HostVe
     row_shape = () if shape.is_flat else (k,)
     forms = Form.of(*keys.dtypes, row_shape=row_shape, is_tuple=keys.is_tuple), Form.of(dtype, row_shape=row_shape)
     capacity = k if shape.is_flat else shape.rows.capacity
-    sink, (best, indices) = plan.found(capacity, *forms, is_vector=bool(keys.length.counts))
+    sink, (best, indices) = plan.dynamic_result(capacity, *forms, is_vector=bool(keys.length.counts))
     members = best.flat.bits, indices.columns[0].flat.bits, k, int(shape.is_flat), sink
     result = aggregate(f"top_k_result<{{}}, u{8 * dtype.itemsize}>", *members)
-    is_for_a_block = k <= MOST_K_IN_A_BLOCK and len(keys.columns) == 1
+    is_for_a_block = k <= MAX_K_IN_A_BLOCK and len(keys.columns) == 1
     (_choose_in_blocks if is_for_a_block else _choose_by_sorting)(plan, shape, keys.flat, k, largest, result)
 
     def on_host(note: Note, keys: Columns) -> Sequence[Columns]:
-        order = np.lexsort([host_images(column, largest) for column in reversed(keys)])[..., :k]
+        order = np.lexsort([host_radix_keys(column, largest) for column in reversed(keys)])[..., :k]
         return [tuple(np.take_along_axis(column, order, -1) for column in keys), (order.astype(dtype),)]
 
     return on_host
@@ -85,7 +85,7 @@ def _minima(
 ) -> Column:
     """The level above `level`, whose nodes each cover 2**shift keys."""
     minima = shape.scratch(plan, level.flat.bits.dtype, -(-shape.width.capacity // (group << shift)))
-    grid = plan.grid(minima.size * group * level.dtype.itemsize, THREADS * UNROLL * 16, BLOCKS_PER_MULTIPROCESSOR)
+    grid = plan.grid(minima.size * group * level.dtype.itemsize, THREADS * UNROLL * 16, MAX_BLOCKS_PER_SM)
     arguments = shape, shift, level.flat.bits, order, minima, count or plan.sink(0)
     plan.launch("top_k.cuh", "group_minima", *arguments, grid=grid, threads=THREADS, tuning=[group, UNROLL])
     return minima
@@ -95,9 +95,9 @@ def _choose_in_blocks(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bo
     (column,), width, most = keys.columns, shape.width.capacity, max(BLOCK_SHAPES)
     shift = min(GROUP, most // max(k, 1)).bit_length() - 1
     needed = max(k << shift, 256)
-    if k == 0 or (width <= most and (width <= 2 * needed or column.size <= MOST_ITEMS_FOR_ONE_LAUNCH)):
+    if k == 0 or (width <= most and (width <= 2 * needed or column.size <= MAX_ITEMS_FOR_ONE_LAUNCH)):
         needed = width if k else 0
-    elif column.size <= MOST_ITEMS_FOR_ONE_LAUNCH:
+    elif column.size <= MAX_ITEMS_FOR_ONE_LAUNCH:
         needed = max(needed, min(-(-width >> shift), most))
     room = min(size for size in BLOCK_SHAPES if size >= needed)
 
@@ -105,30 +105,30 @@ def _choose_in_blocks(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bo
     while k and width > room << shift * (len(levels) - 1):
         level_order = order if len(levels) == 1 else key_order(levels[0].dtype)
         levels.append(_minima(plan, shape, shift * (len(levels) - 1), 1 << shift, levels[-1], level_order))
-    pointers: list[Passable] = [*levels[1:], *[0] * (_MOST_LEVELS + 1 - len(levels))]
+    pointers: list[Passable] = [*levels[1:], *[0] * (_MAX_LEVELS + 1 - len(levels))]
     tree = aggregate(f"minima_tree<u{8 * column.dtype.itemsize}>", len(levels) - 1, shift, *pointers)
     threads, items = BLOCK_SHAPES[room]
     plan.launch(
         "top_k.cuh",
         "top_k",
         *(shape, keys.bits, order, tree, result),
-        grid=plan.grid(shape.rows.capacity, 1, BLOCKS_PER_MULTIPROCESSOR),
+        grid=plan.grid(shape.rows.capacity, 1, MAX_BLOCKS_PER_SM),
         threads=threads,
         tuning=[threads, items],
-        resident=max(1, (1024 if column.dtype.itemsize < 8 else 512) // threads),
+        min_blocks_per_sm=max(1, (1024 if column.dtype.itemsize < 8 else 512) // threads),
         shared=24 * k,
     )
 
 
 def _choose_by_sorting(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bool, result: Argument) -> None:
     width, shift = shape.width.capacity, SHORTLIST_GROUP.bit_length() - 1
-    if k and len(keys.columns) == 1 and width >= LEAST_SHORTLIST_GAIN * k * SHORTLIST_GROUP:
+    if k and len(keys.columns) == 1 and width >= MIN_SHORTLIST_GAIN * k * SHORTLIST_GROUP:
         (column,), width = keys.columns, k * SHORTLIST_GROUP
         order = key_order(column.dtype, largest)
         shortlist = aggregate("shortlist", _best_groups(plan, shape, column, order, k), k, shift)
-        images = shape.scratch(plan, column.bits.dtype, width)
-        _launch(plan, "shortlist_images", images.size, shape, column.bits, order, shortlist, images)
-        ranked = _argsort(plan, dataclasses.replace(shape, width=Length(width)), [images])
+        radix_keys = shape.scratch(plan, column.bits.dtype, width)
+        _launch(plan, "shortlist_radix_keys", radix_keys.size, shape, column.bits, order, shortlist, radix_keys)
+        ranked = _argsort(plan, dataclasses.replace(shape, width=Length(width)), [radix_keys])
     else:
         shortlist = aggregate("shortlist", 0, k, shift)
         ranked = _argsort(plan, shape, keys.columns, largest)
@@ -168,5 +168,5 @@ def _sort(plan: Plan, shape: _Rows, keys: Sequence[Column], indices: Column | No
 
 
 def _launch(plan: Plan, function: str, items: int, *arguments: Passable) -> None:
-    grid = plan.grid(items, THREADS, BLOCKS_PER_MULTIPROCESSOR)
+    grid = plan.grid(items, THREADS, MAX_BLOCKS_PER_SM)
     plan.launch("top_k.cuh", function, *arguments, grid=grid, threads=THREADS)

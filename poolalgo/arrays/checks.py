@@ -9,10 +9,10 @@ from poolalgo.backends.interface import Array, Shape
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
 
-MOST_ITEMS = 2**56
+MAX_ITEMS = 2**56
 
 
-def whole_number(name: str, value: Any, least: int = 0, most: int = MOST_ITEMS) -> int:
+def whole_number(name: str, value: Any, least: int = 0, most: int = MAX_ITEMS) -> int:
     """An int that the host knows. A device array is refused, since reading it would be a wait."""
     if isinstance(value, bool) or hasattr(value, "__dlpack__") or not hasattr(value, "__index__"):
         raise ArgumentTypeError(f"{name} is a {type(value).__name__}, and must be a Python or NumPy integer")

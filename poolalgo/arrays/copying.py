@@ -48,7 +48,7 @@ def _extend(plan: Plan, old: Table, x: Table) -> HostVersion:
     if x.require_rows().form.row_shapes != old.form.row_shapes:
         raise ArgumentError(f"x has {_describe(x.form)}, and the Vector has {_describe(old.form)}")
     rows = x.length
-    sink, (result,) = plan.found(old.length.capacity, old.form, over=[old])
+    sink, (result,) = plan.dynamic_result(old.length.capacity, old.form, over=[old])
     moves.move_table(plan, old.length, old, result)
     for source, target in zip(x, result, strict=True):
         if source.dtype != target.dtype:

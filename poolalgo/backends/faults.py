@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from poolalgo.errors import CapacityError, DeviceFault
 
 _VALUE_BITS = 48
-_MOST_SITES = 1 << 12
+_MAX_SITES = 1 << 12
 
 
 class Fault(enum.IntEnum):
@@ -42,7 +42,7 @@ _lock = threading.Lock()
 def site(name: str) -> int:
     """The number by which a fault names the call that it came from."""
     with _lock:
-        return _sites.setdefault(name, len(_sites)) if len(_sites) < _MOST_SITES else _sites.get(name, 0)
+        return _sites.setdefault(name, len(_sites)) if len(_sites) < _MAX_SITES else _sites.get(name, 0)
 
 
 class FaultRecord:
@@ -72,4 +72,4 @@ class FaultRecord:
             kind, half = Fault(word >> 60), 1 << _VALUE_BITS - 1
             value = (word + half) % (2 * half) - half
             error = CapacityError if kind is Fault.OVERFLOW else DeviceFault
-            raise error(f"{names[(word >> _VALUE_BITS) % _MOST_SITES]}: {_MESSAGES[kind].format(value)}")
+            raise error(f"{names[(word >> _VALUE_BITS) % _MAX_SITES]}: {_MESSAGES[kind].format(value)}")

@@ -16,7 +16,7 @@ from poolalgo.cli import points
 from poolalgo.cli.options import add_device
 from poolalgo.errors import ArgumentError
 
-DEFAULT_POINTS, DEFAULT_STEPS, MOST_STEPS = 50_000, 200, 10**7
+DEFAULT_POINTS, DEFAULT_STEPS, MAX_STEPS = 50_000, 200, 10**7
 SIDE = 16  # Cells along each axis of the unit cube.
 DURATION = 0.2  # Long enough for many particles to leave, however many steps it is cut into.
 FRAMES = 20
@@ -35,8 +35,8 @@ def main(options: argparse.Namespace) -> int:
     from rich.progress import Progress
 
     steps = options.steps
-    if not 1 <= steps <= MOST_STEPS:
-        raise ArgumentError(f"--steps is {steps}: give 1 to {MOST_STEPS:,}")
+    if not 1 <= steps <= MAX_STEPS:
+        raise ArgumentError(f"--steps is {steps}: give 1 to {MAX_STEPS:,}")
     start = particles_at(points.load(options.points) if options.points else None)
     console = Console(stderr=True)
     with (

@@ -20,7 +20,7 @@ from poolalgo.cli.options import add_device
 from poolalgo.errors import PoolalgoError
 from poolalgo.memory.sizes import format_size
 
-LEAST_CUDA = 13
+MIN_CUDA = 13
 _CUDA_PACKAGES = {
     "cupy": "cupy-cuda13x",
     "rmm": "rmm-cu13",
@@ -31,7 +31,7 @@ _CUDA_PACKAGES = {
     "nvtx": "nvtx",
 }
 _CUPY_BUILDS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
-_NEW_DRIVER = f"install an NVIDIA driver for CUDA {LEAST_CUDA} (release 580 or later), or set POOLALGO_DEVICE=cpu"
+_NEW_DRIVER = f"install an NVIDIA driver for CUDA {MIN_CUDA} (release 580 or later), or set POOLALGO_DEVICE=cpu"
 
 
 class Check(NamedTuple):
@@ -71,7 +71,7 @@ def _driver() -> Iterator[Check]:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        yield Check("driver", f"none, so the host back end is used; a GPU needs one for CUDA {LEAST_CUDA}")
+        yield Check("driver", f"none, so the host back end is used; a GPU needs one for CUDA {MIN_CUDA}")
         return
 
     def ask(function: str, *arguments: int) -> int:
@@ -88,7 +88,7 @@ def _driver() -> Iterator[Check]:
     if not count:
         yield Check("driver", "shows no GPU, so the host back end is used; if there is one, see CUDA_VISIBLE_DEVICES")
         return
-    yield Check("driver", f"for CUDA {major}.{minor}", _NEW_DRIVER if major < LEAST_CUDA else "")
+    yield Check("driver", f"for CUDA {major}.{minor}", _NEW_DRIVER if major < MIN_CUDA else "")
     for ordinal in range(count):
         handle, name = ask("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
         driver.cuDeviceGetName(name, len(name), handle)

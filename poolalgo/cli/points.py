@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from poolalgo.errors import ArgumentError
 
-MOST_POINTS = 50_000_000
+MAX_POINTS = 50_000_000
 _WANTED = "give numbers of shape (n, 2) or (n, 3), saved with numpy.save"
 
 
@@ -19,8 +19,8 @@ def load(path: Path) -> NDArray[np.float64]:
         raise ArgumentError(f"{path} holds items of type {stored.dtype}: {_WANTED}")
     if stored.ndim != 2 or stored.shape[1] not in (2, 3):
         raise ArgumentError(f"{path} has shape {stored.shape}: {_WANTED}")
-    if not 0 < len(stored) <= MOST_POINTS:
-        raise ArgumentError(f"{path} has {len(stored):,} points: the demo takes 1 to {MOST_POINTS:,}")
+    if not 0 < len(stored) <= MAX_POINTS:
+        raise ArgumentError(f"{path} has {len(stored):,} points: the demo takes 1 to {MAX_POINTS:,}")
     with np.errstate(over="ignore"):
         points = np.array(stored, np.float64)
     if not (finite := np.isfinite(points).all(axis=1)).all():

@@ -23,7 +23,7 @@ from poolalgo.memory.advice import advice
 from poolalgo.memory.pool import configure
 from poolalgo.memory.trace import Wait, save
 
-MOST_LINES = 20
+MAX_LINES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -150,12 +150,12 @@ def _by_line(title: str, findings: list[Finding], hinted: bool) -> list[str]:
         places[finding.file, finding.line].append(finding)
     costliest = sorted(places, key=lambda place: -sum(finding.seconds for finding in places[place]))
     lines = [f"{title}: {len(places) or 'none'}"]
-    for file, number in costliest[:MOST_LINES]:
+    for file, number in costliest[:MAX_LINES]:
         source, found = linecache.getline(file, number).strip(), places[file, number]
         lines.append(f"  {file}:{number}: {source}")
         lines += (f"      {finding.call}, {finding.count:,} x, {finding.seconds * 1e3:,.3f} ms" for finding in found)
         if hinted:
             lines += (f"      instead: {hint}" for hint in hints(source, [finding.call for finding in found]))
-    if len(places) > MOST_LINES:
-        lines.append(f"  and {len(places) - MOST_LINES:,} cheaper ones")
+    if len(places) > MAX_LINES:
+        lines.append(f"  and {len(places) - MAX_LINES:,} cheaper ones")
     return lines

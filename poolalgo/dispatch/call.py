@@ -19,8 +19,8 @@ from poolalgo.expressions import trace
 from poolalgo.memory.pool import current_core
 from poolalgo.planning.plan import HostVersion
 
-MOST_PLANS = 1024
-MOST_COLUMNS = 64
+MAX_PLANS = 1024
+MAX_COLUMNS = 64
 
 
 class _Preparing(threading.local):
@@ -120,8 +120,8 @@ class Call:
                 self.arrays += rows.memory
                 return x._is_tuple
             if isinstance(x, tuple):
-                if not 0 < len(x) <= MOST_COLUMNS:
-                    raise ArgumentError(f"{self.name}: {name} has {len(x)} columns; give 1 to {MOST_COLUMNS}")
+                if not 0 < len(x) <= MAX_COLUMNS:
+                    raise ArgumentError(f"{self.name}: {name} has {len(x)} columns; give 1 to {MAX_COLUMNS}")
                 for item in x:
                     if self._gather(name, item, leaves, written):
                         raise ArgumentTypeError(f"{self.name}: {name} has a tuple inside a tuple; unpack it with *")
@@ -215,7 +215,7 @@ class Call:
         plans = self.core.plans
         with self.core.cache.lock:
             plans[key] = routine
-            if len(plans) > MOST_PLANS:
+            if len(plans) > MAX_PLANS:
                 plans.popitem(last=False)
         return routine
 

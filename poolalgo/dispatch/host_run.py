@@ -16,7 +16,7 @@ from poolalgo.planning.plan import HostVersion, Note, Plan, Truncated
 
 def run_on_host(plan: Plan, operands: Sequence[Any], version: HostVersion, record: FaultRecord, values: Any) -> None:
     note = functools.partial(record.note, plan.site, values[plan.stop.slot])
-    for rows in plan.doubtful_lengths():
+    for rows in plan.lengths_to_check():
         _check(rows, values, note)
     with np.errstate(all="ignore"):
         results = version(note, *(_on_host(plan, operand, values) for operand in operands))

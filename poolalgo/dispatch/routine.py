@@ -17,12 +17,12 @@ from poolalgo.planning.plan import HostVersion, Plan
 from poolalgo.planning.results import Fresh
 from poolalgo.storage import HEADER_BYTES, ResultRows
 
-_MOST_BINDINGS = 16
+_MAX_BINDINGS = 16
 
 
 class Routine:
     def __init__(self, core: PoolCore, plan: Plan, operands: Sequence[Any], host_version: HostVersion) -> None:
-        plan.results.deliver(plan.doubtful_lengths())
+        plan.results.deliver(plan.lengths_to_check())
         outputs = [layout for part in plan.results.given for layout in part or ()]
         self._overlaps = Overlaps(outputs, list(plan.inputs.values()))
         self._filled = list(range(plan.stop.slot + 1))  # The slot of each value, in the order that `run` has them.
@@ -111,7 +111,7 @@ class Routine:
             for index, slot, offset in self._patches:
                 words[index] = values[slot] + offset
             work = core.backend.pack(self._launches, self._kernels, words)
-        if len(self._bound) >= _MOST_BINDINGS:
+        if len(self._bound) >= _MAX_BINDINGS:
             self._bound.clear()
         self._bound[key] = work
         return work

@@ -7,15 +7,15 @@ from typing import Any
 import dask.array as da
 
 from poolalgo.backends.dtypes import as_dtype, is_number
-from poolalgo.dispatch.call import MOST_COLUMNS
+from poolalgo.dispatch.call import MAX_COLUMNS
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 
 
 def take_columns(name: str, x: Any, *, numbers: bool = True, ndim: Collection[int] = (1,)) -> list[Any]:
     """A Dask array, or a tuple of them. Without `numbers` the items are only moved."""
     columns = list(x) if isinstance(x, tuple) else [x]
-    if not 0 < len(columns) <= MOST_COLUMNS:
-        raise ArgumentError(f"{name} has {len(columns)} columns; give 1 to {MOST_COLUMNS}")
+    if not 0 < len(columns) <= MAX_COLUMNS:
+        raise ArgumentError(f"{name} has {len(columns)} columns; give 1 to {MAX_COLUMNS}")
     for column in columns:
         if not isinstance(column, da.Array):
             raise ArgumentTypeError(

@@ -9,7 +9,7 @@ import dask
 import numpy as np
 
 from poolalgo.algorithms.equal_bins import EqualBins, take_range
-from poolalgo.algorithms.histogram import MOST_BINS
+from poolalgo.algorithms.histogram import MAX_BINS
 from poolalgo.algorithms.histogram import histogram as local_histogram
 from poolalgo.algorithms.indexing import gather
 from poolalgo.algorithms.select import select as local_select
@@ -56,7 +56,7 @@ def histogram(values: Any, bins: Any, range: Any = None) -> Any:
     """The counts of numpy.histogram, in one chunk. `bins` is a number of equal bins over `range`, or the edges."""
     column = _single("histogram: values", values, [getattr(values, "ndim", 1)])
     if is_scalar(bins) or isinstance(bins, str):
-        bins = count = whole_number("histogram: bins", bins, 1, MOST_BINS)
+        bins = count = whole_number("histogram: bins", bins, 1, MAX_BINS)
         EqualBins(column.dtype, count, *take_range(range)[:2])  # Refuses bins that it cannot tell apart.
     elif range is not None:
         raise ArgumentError("histogram: bins is not a number, and edges set their own range: leave out range")

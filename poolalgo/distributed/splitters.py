@@ -10,14 +10,14 @@ import math
 import numpy as np
 
 from poolalgo.algorithms.indexing import gather
-from poolalgo.algorithms.ordering import host_images
+from poolalgo.algorithms.ordering import host_radix_keys
 from poolalgo.arrays.transfers import to_host
 from poolalgo.backends.interface import Array
 from poolalgo.distributed.chunks import Chunk, into_pool, on_gpu
 
 # A part is off by at most rows / samples, and by far less than that once the runs' errors cancel.
 SAMPLES_PER_PART = 16
-MOST_SAMPLES = 1024  # From each run.
+MAX_SAMPLES = 1024  # From each run.
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -31,7 +31,7 @@ class Order:
 def sample(order: Order, parts: int, source: int, run: Chunk) -> Chunk:
     """The ranks of evenly spaced rows of a run, and then how many rows each stands for."""
     rows = len(run[0])
-    count = min(rows, SAMPLES_PER_PART * parts, MOST_SAMPLES)
+    count = min(rows, SAMPLES_PER_PART * parts, MAX_SAMPLES)
     # Runs of like data would all sample the same keys, if each did not start at its own offset.
     offset = int((source + 1) * _GOLDEN % 1 * rows)
     places = (np.arange(count) * rows + offset) // max(count, 1)
@@ -72,5 +72,5 @@ def _ranks(order: Order, source: int, run: Chunk, places: Array) -> Chunk:
         keys = to_host(gather(keys, *into_pool([places])))
     else:
         keys = tuple(key[places] if len(places) else np.empty(0, key.dtype) for key in keys)
-    images = tuple(host_images(key, order.descending) for key in keys)
-    return images if order.keeps_groups else (*images, np.full(len(places), source), places)
+    radix_keys = tuple(host_radix_keys(key, order.descending) for key in keys)
+    return radix_keys if order.keeps_groups else (*radix_keys, np.full(len(places), source), places)

@@ -14,7 +14,7 @@ from poolalgo.expressions.program import Program
 from poolalgo.expressions.promotion import UFUNCS
 from poolalgo.expressions.steps import Parameters
 
-MOST_MEMOS = 1024
+MAX_MEMOS = 1024
 
 _CONSTANT_TYPES = SCALAR_TYPES | {str, type(None)}
 _ATTRIBUTES = {*UFUNCS, "abs", "astype", "clip", "dtype", "inf", "nan", "pi", "view", "where"} | {
@@ -59,7 +59,7 @@ def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> Traced:
 
 
 def _new_memo(code: CodeType, parameters: Parameters) -> _Memo:
-    if len(_memos) >= MOST_MEMOS:
+    if len(_memos) >= MAX_MEMOS:
         _memos.clear()
     memo = _memos[id(code), parameters] = _Memo(code)
     return memo

@@ -9,7 +9,7 @@ from poolalgo.backends.dtypes import to_word
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.expressions.program import Program
 from poolalgo.expressions.steps import Parameters, require_number, root
-from poolalgo.expressions.values import ENDED, ESCAPED, SUPPORTED, Recording, Value
+from poolalgo.expressions.values import ENDED, ESCAPED, SUPPORTED, Tracer, Value
 
 
 def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> tuple[Program, list[Any]]:
@@ -17,18 +17,18 @@ def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> tuple[Pr
 
     `parameters` has a dtype, or a tuple of dtypes, for each positional argument. `name` starts error messages.
     """
-    recording = Recording(root(parameters))
+    tracer = Tracer(root(parameters))
     inputs: list[Any] = []
     slot = 0
     for parameter in parameters:
         if isinstance(parameter, tuple):
-            inputs.append(tuple([Value(recording, at, dtype) for at, dtype in enumerate(parameter, slot)]))
+            inputs.append(tuple([Value(tracer, at, dtype) for at, dtype in enumerate(parameter, slot)]))
             slot += len(parameter)
         else:
-            inputs.append(Value(recording, slot, parameter))
+            inputs.append(Value(tracer, slot, parameter))
             slot += 1
     try:
-        return _finish(recording, fn(*inputs)), recording.arguments
+        return _finish(tracer, fn(*inputs)), tracer.arguments
     except (ArgumentError, ArgumentTypeError) as error:
         error.args = (f"{name}: {error}",)
         raise
@@ -39,27 +39,27 @@ def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> tuple[Pr
             raise
         raise ArgumentTypeError(f"{name}: a traced value has no .{error.name}; {SUPPORTED}") from error
     finally:
-        recording.step = ENDED
+        tracer.step = ENDED
 
 
-def _finish(recording: Recording, returned: Any) -> Program:
+def _finish(tracer: Tracer, returned: Any) -> Program:
     is_tuple = isinstance(returned, tuple)
-    values = [_result(recording, item) for item in returned] if is_tuple else [_result(recording, returned)]
-    by_value = _unwrap_scalars(recording) if recording.maybe_scalars else ()
+    values = [_result(tracer, item) for item in returned] if is_tuple else [_result(tracer, returned)]
+    by_value = _unwrap_scalars(tracer) if tracer.maybe_scalars else ()
     key = (tuple([value._slot for value in values]), is_tuple, by_value)
-    program = recording.step.programs.get(key)
+    program = tracer.step.programs.get(key)
     if program is None:
         if not values:
             raise ArgumentTypeError("the function returned an empty tuple; return at least one value")
         for value in values:
             require_number(value.dtype, "a returned column")
-        program = recording.step.programs[key] = recording.step.program(*key)
+        program = tracer.step.programs[key] = tracer.step.program(*key)
     return program
 
 
-def _result(recording: Recording, item: Any) -> Value:
+def _result(tracer: Tracer, item: Any) -> Value:
     if type(item) is Value:
-        if item._recording is not recording:
+        if item._tracer is not tracer:
             raise ArgumentTypeError(ESCAPED)
         return item
     if item is None or isinstance(item, tuple | list):
@@ -67,18 +67,18 @@ def _result(recording: Recording, item: Any) -> Value:
         raise ArgumentTypeError(
             f"the function returned {what}; return a value or a flat tuple of values, as in `return x + 1, x > 0`"
         )
-    return recording.apply("result", (item,))
+    return tracer.apply("result", (item,))
 
 
-def _unwrap_scalars(recording: Recording) -> tuple[int, ...]:
+def _unwrap_scalars(tracer: Tracer) -> tuple[int, ...]:
     """Undoes NumPy's wrapping of the scalar in `numpy.float32(1) < x`, and says at which positions.
 
     It reaches us as a 0-d array in host memory, which a GPU cannot read. Nobody else holds such an array, so it dies
     when we let go of it; the user's own array lives on, and stays an argument.
     """
-    arguments = recording.arguments
+    arguments = tracer.arguments
     unwrapped = []
-    for position in recording.maybe_scalars:
+    for position in tracer.maybe_scalars:
         reference = weakref.ref(arguments[position])
         arguments[position] = to_word(arguments[position][()])
         array = reference()

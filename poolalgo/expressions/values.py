@@ -12,7 +12,7 @@ from poolalgo.expressions.operands import SCALAR_TYPES, describe, key_of
 from poolalgo.expressions.promotion import UFUNCS
 from poolalgo.expressions.steps import Operand, Step, require_number
 
-# Nothing ever follows it, so a value that outlives its trace always reaches the check in `Recording.apply`.
+# Nothing ever follows it, so a value that outlives its trace always reaches the check in `Tracer.apply`.
 ENDED = Step(None)
 
 ESCAPED = (
@@ -24,7 +24,7 @@ SUPPORTED = "use operators, numpy.where, numpy.clip, x.astype(dtype) and common 
 _CUPY_NAMES = {"true_divide": "divide", "mod": "remainder"}
 
 
-class Recording:
+class Tracer:
     """One run of a function: where it is in the tree of steps, and the run-time arguments met so far."""
 
     __slots__ = ("step", "arguments", "maybe_scalars")
@@ -40,7 +40,7 @@ class Recording:
         for operand in operands:
             kind = type(operand)
             if kind is Value:
-                if operand._recording is not self:
+                if operand._tracer is not self:
                     raise ArgumentTypeError(ESCAPED)
                 key.append(operand._slot)
             else:
@@ -73,30 +73,30 @@ class Recording:
 
 def _unary(op: str) -> Callable[["Value"], "Value"]:
     def method(self: "Value") -> "Value":
-        recording = self._recording
-        step = recording.step.following.get((op, self._slot))
+        tracer = self._tracer
+        step = tracer.step.following.get((op, self._slot))
         if step is None:
-            return recording.apply(op, (self,))
-        recording.step = step
-        return Value(recording, step.slot, step.dtype)
+            return tracer.apply(op, (self,))
+        tracer.step = step
+        return Value(tracer, step.slot, step.dtype)
 
     return method
 
 
 def _binary(op: str, *, reflected: bool = False) -> Callable[["Value", Any], Any]:
-    """`Recording.apply`, with a short cut for a step that is known and whose operands are of the usual types."""
+    """`Tracer.apply`, with a short cut for a step that is known and whose operands are of the usual types."""
 
     def method(self: "Value", other: Any) -> "Value":
-        recording = self._recording
+        tracer = self._tracer
         kind = type(other)
-        key = other._slot if kind is Value and other._recording is recording else kind
-        step = recording.step.following.get((op, key, self._slot) if reflected else (op, self._slot, key))
+        key = other._slot if kind is Value and other._tracer is tracer else kind
+        step = tracer.step.following.get((op, key, self._slot) if reflected else (op, self._slot, key))
         if step is None:
-            return recording.apply(op, (other, self) if reflected else (self, other))
+            return tracer.apply(op, (other, self) if reflected else (self, other))
         if kind is not Value:
-            step.binders[0](recording.arguments, other)
-        recording.step = step
-        return Value(recording, step.slot, step.dtype)
+            step.binders[0](tracer.arguments, other)
+        tracer.step = step
+        return Value(tracer, step.slot, step.dtype)
 
     return method
 
@@ -115,10 +115,10 @@ def _refuse(message: str) -> Callable[..., NoReturn]:
 class Value:
     """One item of a column, or something computed from such items."""
 
-    __slots__ = ("_recording", "_slot", "dtype")
+    __slots__ = ("_tracer", "_slot", "dtype")
 
-    def __init__(self, recording: Recording, slot: int, dtype: DType) -> None:
-        self._recording = recording
+    def __init__(self, tracer: Tracer, slot: int, dtype: DType) -> None:
+        self._tracer = tracer
         self._slot = slot
         self.dtype = dtype
 
@@ -159,7 +159,7 @@ class Value:
         return self.__rfloordiv__(other), self.__rmod__(other)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "Value":
-        return self._recording.apply("cast", (self,), as_dtype(dtype))
+        return self._tracer.apply("cast", (self,), as_dtype(dtype))
 
     def view(self, dtype: Any) -> "Value":
         target = as_dtype(dtype)
@@ -168,27 +168,27 @@ class Value:
                 f"{self.dtype} cannot be viewed as {target}, which has another size; "
                 f"use x.view('u{self.dtype.itemsize}') for its bits, or x.astype('{target}') for its value"
             )
-        return self._recording.apply("view", (self,), target)
+        return self._tracer.apply("view", (self,), target)
 
     def clip(self, min: Any = None, max: Any = None, out: None = None) -> "Value":
-        return _clip(self._recording, self, min, max, out)
+        return _clip(self._tracer, self, min, max, out)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
         if method != "__call__" or getattr(np, name, None) is not ufunc:
             raise ArgumentTypeError(f"{name}.{method} cannot be traced; {SUPPORTED}".replace(".__call__", ""))
-        recording = self._recording
-        position = len(recording.arguments)
-        result = _call_ufunc(recording, name, inputs, options)
+        tracer = self._tracer
+        position = len(tracer.arguments)
+        result = _call_ufunc(tracer, name, inputs, options)
         if name in COMPARISONS and type(inputs[0]) is np.ndarray and inputs[0].base is None:
-            recording.maybe_scalars += (position,)
+            tracer.maybe_scalars += (position,)
         return result
 
     def __array_function__(self, function: Any, types: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if function is np.where and len(inputs) == 3:
-            return self._recording.apply("where", inputs)
+            return self._tracer.apply("where", inputs)
         if function is np.clip:
-            return _clip(self._recording, *inputs, **options)
+            return _clip(self._tracer, *inputs, **options)
         if function is np.where:
             raise ArgumentTypeError("numpy.where needs both branches here, as in numpy.where(x > 0, x, 0)")
         raise ArgumentTypeError(f"numpy.{function.__name__} cannot be traced; {SUPPORTED}")
@@ -196,8 +196,8 @@ class Value:
     def __cupy_override_elementwise_kernel__(self, kernel: Any, /, *inputs: Any, **options: Any) -> Any:
         name = kernel.name.removeprefix("cupy_")
         if name == "where":
-            return self._recording.apply(name, inputs)
-        return _call_ufunc(self._recording, _CUPY_NAMES.get(name, name), inputs, options)
+            return self._tracer.apply(name, inputs)
+        return _call_ufunc(self._tracer, _CUPY_NAMES.get(name, name), inputs, options)
 
     __bool__ = _refuse(
         "a traced value is neither true nor false, as it stands for every row. Write numpy.where(c, a, b) for `if`; "
@@ -222,21 +222,21 @@ class Value:
     )
 
 
-def _call_ufunc(recording: Recording, name: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _call_ufunc(tracer: Tracer, name: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if options:
         raise ArgumentTypeError(
             f"{name} cannot be traced with {next(iter(options))}=; "
             f"pass only its operands and use what it returns, as in numpy.{name}(...).astype('f4')"
         )
     if name in UFUNCS:
-        return recording.apply(name, inputs)
+        return tracer.apply(name, inputs)
     if name == "divmod":
-        return recording.apply("floor_divide", inputs), recording.apply("remainder", inputs)
+        return tracer.apply("floor_divide", inputs), tracer.apply("remainder", inputs)
     raise ArgumentTypeError(f"{name} cannot be traced; {SUPPORTED}")
 
 
 def _clip(
-    recording: Recording,
+    tracer: Tracer,
     a: Any,
     a_min: Any = None,
     a_max: Any = None,
@@ -250,5 +250,5 @@ def _clip(
     low = min if a_min is None else a_min
     high = max if a_max is None else a_max
     if high is None:
-        return a if low is None else recording.apply("clip_maximum", (a, low))
-    return recording.apply("clip_minimum", (a, high)) if low is None else recording.apply("clip", (a, low, high))
+        return a if low is None else tracer.apply("clip_maximum", (a, low))
+    return tracer.apply("clip_minimum", (a, high)) if low is None else tracer.apply("clip", (a, low, high))

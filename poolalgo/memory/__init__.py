@@ -1,1 +1,1 @@
-"""The pool: its configuration, its supply of memory, the cache in front of that, and stats."""
+"""The pool: its configuration, its upstream of memory, the cache in front of that, and stats."""

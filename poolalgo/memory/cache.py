@@ -16,13 +16,13 @@ from poolalgo.errors import OutOfMemory, StateError
 from poolalgo.memory.sizes import aligned, size_class
 from poolalgo.memory.stats import Stats, out_of_memory_message
 from poolalgo.memory.tags import DIRECT, current_tag
-from poolalgo.memory.upstream import Supply
+from poolalgo.memory.upstream import Upstream
 
-MOST_SHELVES = 64
-MOST_CACHED_BLOCKS = 8192
-MOST_PENDING = 16
-MOST_USERS = 64
-LEAST_CACHE_BOUND = 32 << 20
+MAX_STREAMS = 64
+MAX_CACHED_BLOCKS = 8192
+MAX_PENDING = 16
+MAX_USERS = 64
+MIN_CACHE_BOUND = 32 << 20
 POISON = 0xA5
 
 _get_tag = current_tag.get
@@ -46,23 +46,23 @@ class Block:
 class Freed(list[int]):
     """Addresses whose owners are gone. Finalizers may run anywhere, so all that they do is add to this.
 
-    Each array refers to it, and it to the supply, so an array stays valid after its pool has closed.
+    Each array refers to it, and it to the upstream, so an array stays valid after its pool has closed.
     """
 
-    supply: Supply
+    upstream: Upstream
 
 
 Shelf = collections.defaultdict[int, list[Block]]
 
 
 class Cache:
-    def __init__(self, backend: Backend, supply: Supply, limit: int | None, debug: bool) -> None:
+    def __init__(self, backend: Backend, upstream: Upstream, limit: int | None, debug: bool) -> None:
         self.backend = backend
         self.limit = limit
         self.debug = debug
         self.live: dict[int, Block] = {}
         self.freed = Freed()
-        self.freed.supply = supply
+        self.freed.upstream = upstream
         # Finalizers add clean-ups here; each is tried now and then, until it returns True.
         self.cleanups: collections.deque[Callable[[], bool]] = collections.deque()
         self.closed = False
@@ -71,7 +71,7 @@ class Cache:
         self._pending: collections.deque[tuple[Block, list[Mark]]] = collections.deque()  # Other lanes may use these.
         # For each capture: the addresses that were in use when it began, and those blocks that have been freed since.
         self._captures: dict[Capture, tuple[set[int], list[Block]]] = {}
-        self._held = self._blocks = 0  # Bytes and blocks taken from the supply.
+        self._held = self._blocks = 0  # Bytes and blocks taken from the upstream.
         self._in_use = self._peak = self._peak_with_direct = 0
         self._allocations = self._misses = 0
 
@@ -143,7 +143,7 @@ class Cache:
         if block.users is not None:
             self._pending.append((block, [self.backend.mark(lane) for lane in block.users]))
             block.users = None
-            if len(self._pending) > MOST_PENDING:
+            if len(self._pending) > MAX_PENDING:
                 self._settle(*self._pending.popleft())
         elif block.lane.capture is not None or (block.bin and block.lane in self._shelves):
             self._shelves[block.lane][block.bin].append(block)
@@ -158,7 +158,7 @@ class Cache:
     def _hand_back(self, block: Block) -> None:
         self._held -= block.size
         self._blocks -= 1
-        self.freed.supply.deallocate(block.address, block.size, block.lane)
+        self.freed.upstream.deallocate(block.address, block.size, block.lane)
         for observer in observers.active:
             observer.handed_back(self, block.address)
 
@@ -175,7 +175,7 @@ class Cache:
         if shelf.get(bin):
             return shelf[bin].pop()
         self._keep_bounds(lane)
-        block = self._from_supply(request, 0 if self.debug else bin, lane)
+        block = self._from_upstream(request, 0 if self.debug else bin, lane)
         self._misses += 1
         self._held += block.size
         self._blocks += 1
@@ -183,13 +183,13 @@ class Cache:
             self.backend.set_bytes(block.address, 0 if bin < 0 else POISON, block.size, lane)
         return block
 
-    def _from_supply(self, request: int, bin: int, lane: Lane) -> Block:
-        supply = self.freed.supply
-        before = supply.usage().reserved if observers.active else None
+    def _from_upstream(self, request: int, bin: int, lane: Lane) -> Block:
+        upstream = self.freed.upstream
+        before = upstream.usage().reserved if observers.active else None
         size = abs(bin) or request
         while True:
             try:
-                address = supply.allocate(size, lane)
+                address = upstream.allocate(size, lane)
                 break
             except (MemoryError, OverflowError):
                 if self.empty():
@@ -197,7 +197,7 @@ class Cache:
                 if size <= aligned(request):
                     raise OutOfMemory(out_of_memory_message(request, self.stats())) from None
                 size, bin = aligned(request), 0  # It may yet fit without the rounding.
-        if before is not None and (growth := (supply.usage().reserved or 0) - before) > 0:
+        if before is not None and (growth := (upstream.usage().reserved or 0) - before) > 0:
             for observer in observers.active:
                 observer.grew(self, growth)
         return Block(address, size, bin, lane, self.freed)
@@ -222,10 +222,10 @@ class Cache:
         """The cache grows only on a miss, so this is the one place that has to bound it."""
         for other in [lane, *self._shelves]:
             cached_blocks = self._blocks - len(self.live)
-            if self._held - self._in_use <= max(LEAST_CACHE_BOUND, self._peak) and cached_blocks <= MOST_CACHED_BLOCKS:
+            if self._held - self._in_use <= max(MIN_CACHE_BOUND, self._peak) and cached_blocks <= MAX_CACHED_BLOCKS:
                 break
             self._clear(other)
-        if len(self._shelves) > MOST_SHELVES:
+        if len(self._shelves) > MAX_STREAMS:
             oldest = next(other for other in self._shelves if other.capture is None)
             self._clear(oldest)
             del self._shelves[oldest]
@@ -238,7 +238,7 @@ class Cache:
                     self._hand_back(block)
 
     def empty(self) -> bool:
-        """Hand every idle block back to the supply, with no wait on the host. Returns whether there were any."""
+        """Hand every idle block back to the upstream, with no wait on the host. Returns whether there were any."""
         with self.lock:
             before = self._held
             self._refresh()
@@ -265,7 +265,7 @@ class Cache:
     def _add_user(self, block: Block, lane: Lane) -> None:
         with self.lock:
             users = block.users or set()
-            if len(users) >= MOST_USERS:  # Or a long-lived array would keep every stream that ever used it open.
+            if len(users) >= MAX_USERS:  # Or a long-lived array would keep every stream that ever used it open.
                 block.users = {lane}  # First, so that a thread that uses one of them from here on adds it again.
                 users = {user for user in users if not self.backend.is_idle(user)}
             block.users = {lane, *users}
@@ -313,7 +313,7 @@ class Cache:
     def stats(self) -> Stats:
         with self.lock:
             self._refresh()
-            usage = self.freed.supply.usage()
+            usage = self.freed.upstream.usage()
             by_stream: collections.Counter[str] = collections.Counter()
             by_tag = collections.Counter({DIRECT: usage.direct} if usage.direct else {})
             for block in list(self.live.values()):  # A copy: the user's finalizers may allocate at any point.
@@ -340,7 +340,7 @@ class Cache:
         with self.lock:
             self.empty()
             self.closed = True
-            self.freed.supply.close([(block.address, block.size) for block in self.live.values()])
+            self.freed.upstream.close([(block.address, block.size) for block in self.live.values()])
             self._shelves.clear()
             self.live = {}
             self.freed = Freed()

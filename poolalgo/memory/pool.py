@@ -21,7 +21,7 @@ from poolalgo.memory.settings import Settings, check_settings
 from poolalgo.memory.sizes import format_size
 from poolalgo.memory.staging import Staging
 from poolalgo.memory.stats import Stats
-from poolalgo.memory.upstream import HostSupply, Supply
+from poolalgo.memory.upstream import HostUpstream, Upstream
 
 _lock = threading.RLock()
 
@@ -38,8 +38,8 @@ class PoolCore:
         sharing.check_in_time(self.shared)
         backend.activate()
         self.staging = Staging(backend, settings.staging)
-        self.cache = Cache(backend, self._make_supply(), settings.limit, settings.debug)
-        self.resource = self.cache.freed.supply.resource
+        self.cache = Cache(backend, self._make_upstream(), settings.limit, settings.debug)
+        self.resource = self.cache.freed.upstream.resource
         self.cupy_allocator = None if backend.device == "cpu" else sharing.cupy_allocator(self.cache)
         if "cupy" in self.shared:
             sharing.share_with_cupy(backend.device, self.cupy_allocator)
@@ -48,14 +48,14 @@ class PoolCore:
         self.public = Pool.__new__(Pool)
         self.public._core = self
 
-    def _make_supply(self) -> Supply:
+    def _make_upstream(self) -> Upstream:
         device = self.backend.device
         try:
             if isinstance(device, str):
-                return HostSupply(self.settings, self.backend.total_memory)
-            from poolalgo.memory.rmm_upstream import RmmSupply
+                return HostUpstream(self.settings, self.backend.total_memory)
+            from poolalgo.memory.rmm_upstream import RmmUpstream
 
-            return RmmSupply(self.settings, device, functools.partial(_make_room, device))
+            return RmmUpstream(self.settings, device, functools.partial(_make_room, device))
         except MemoryError:
             raise OutOfMemory(
                 f"cannot reserve {format_size(self.settings.size)} on device {device}, which has "
@@ -156,7 +156,7 @@ class Pool:
         """Hand the cached blocks back, so that any stream or library can have them. Never waits."""
         cache = self._open().cache
         cache.empty()
-        cache.freed.supply.trim()
+        cache.freed.upstream.trim()
 
     def check(self) -> None:
         """Raise a fault that has already happened. Never waits."""

@@ -19,10 +19,10 @@ from poolalgo.memory.staging import Staging
 from poolalgo.memory.trace import Allocation, Growth, Holder, Sample, SizeClass, Trace, Wait, save
 from poolalgo.memory.upstream import FreeList
 
-MOST_SAMPLES = 2048
-MOST_EVENTS = 1000
-MOST_TAGS = 32
-MOST_ROWS = 256
+MAX_SAMPLES = 2048
+MAX_EVENTS = 1000
+MAX_TAGS = 32
+MAX_ROWS = 256
 OTHER = "(other)"
 
 _HolderKey = tuple[str, str, str]
@@ -59,7 +59,7 @@ class _Recorder(observers.Observer):
         self._cache, self._staging = cache, staging
         self._package = callers.calling_package() if lines else None
         self._start = time.perf_counter()
-        self._usage = cache.freed.supply.usage()
+        self._usage = cache.freed.upstream.usage()
         self._slab = _Slab()
         self._live: dict[int, tuple[int, str, _HolderKey]] = {}
         self._by_tag: dict[str, int] = {}
@@ -69,8 +69,8 @@ class _Recorder(observers.Observer):
         self._timeline: list[Sample] = []
         self._sizes: dict[int, SizeClass] = {}
         self._waits: dict[tuple[str, str], Wait] = {}
-        self._growth: collections.deque[Growth] = collections.deque(maxlen=MOST_EVENTS)
-        self._allocations: collections.deque[Allocation] = collections.deque(maxlen=MOST_EVENTS)
+        self._growth: collections.deque[Growth] = collections.deque(maxlen=MAX_EVENTS)
+        self._allocations: collections.deque[Allocation] = collections.deque(maxlen=MAX_EVENTS)
         for block in cache.live.values():
             self._hold(block.address, block.size, (block.tag, block.lane.name, ""))
         self._sample(0.0)
@@ -101,18 +101,18 @@ class _Recorder(observers.Observer):
             with pool.lock:
                 self._growths += 1
                 self._growth.append(Growth(self._now(), size, self._line()))
-                self._usage = pool.freed.supply.usage()
+                self._usage = pool.freed.upstream.usage()
 
     def waited(self, what: str, seconds: float) -> None:
         key = what, self._line()
         with self._cache.lock:
-            if key not in self._waits and len(self._waits) >= MOST_ROWS:
+            if key not in self._waits and len(self._waits) >= MAX_ROWS:
                 key = OTHER, ""
             wait = self._waits.setdefault(key, Wait(*key, 0, 0.0))
             wait.count += 1
             wait.seconds += seconds
             if what == "close" and not self._cache.closed:  # The last chance to ask.
-                self._usage = self._cache.freed.supply.usage()
+                self._usage = self._cache.freed.upstream.usage()
 
     def _now(self) -> float:
         return round(time.perf_counter() - self._start, 6)
@@ -122,8 +122,8 @@ class _Recorder(observers.Observer):
 
     def _hold(self, address: int, size: int, holder: _HolderKey) -> SizeClass:
         self._in_use += size
-        tag = _add_to(self._by_tag, holder[0], size, MOST_TAGS, OTHER)
-        self._live[address] = size, tag, _add_to(self._by_holder, holder, size, MOST_ROWS, (OTHER, OTHER, ""))
+        tag = _add_to(self._by_tag, holder[0], size, MAX_TAGS, OTHER)
+        self._live[address] = size, tag, _add_to(self._by_holder, holder, size, MAX_ROWS, (OTHER, OTHER, ""))
         self._slab.place(address, size)
         rounded = size_class(size)
         entry = self._sizes.setdefault(rounded, SizeClass(rounded, 0, 0, 0))
@@ -134,14 +134,14 @@ class _Recorder(observers.Observer):
         if self._in_use > self._peak[0]:
             self._peak = self._in_use, now, self._by_holder.copy()
         self._timeline.append(Sample(now, self._usage.reserved or 0, self._by_tag.copy()))
-        if len(self._timeline) >= MOST_SAMPLES:
+        if len(self._timeline) >= MAX_SAMPLES:
             self._timeline = _thinned(self._timeline)
 
     def snapshot(self) -> Trace:
         with self._cache.lock:
             if not self._cache.closed:
                 self._cache.collect()
-                self._usage = self._cache.freed.supply.usage()
+                self._usage = self._cache.freed.upstream.usage()
             self._sample(now := self._now())
             peak, peak_time, holders = self._peak
             return Trace(
@@ -176,7 +176,7 @@ def _take_from(totals: dict[Any, int], key: Any, size: int) -> None:
 
 def _thinned(samples: list[Sample]) -> list[Sample]:
     """About half as many: the highest and the last of each stretch of time, so that no spike or plateau is lost."""
-    stretch = samples[-1].time / (MOST_SAMPLES // 4) or 1.0
+    stretch = samples[-1].time / (MAX_SAMPLES // 4) or 1.0
     kept = [samples[0]]
     for _, group in itertools.groupby(samples[1:], lambda sample: sample.time // stretch):
         members = list(group)

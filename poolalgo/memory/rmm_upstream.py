@@ -23,7 +23,7 @@ _ATTRIBUTE = cu.CUmemPool_attribute
 _retired: collections.deque[Callable[[], bool]] = collections.deque()
 
 
-class RmmSupply:
+class RmmUpstream:
     """Our cache draws from `_inner`. Other libraries draw from `resource`, which counts what they take, and empties
     our cache before it lets them fail."""
 

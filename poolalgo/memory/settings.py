@@ -13,7 +13,7 @@ KINDS = ("pool", "binned", "async")
 LIBRARIES = ("cupy", "torch", "numba")
 BLOCKS_PER_BIN = 128  # RMM takes this many for each bin, and never gives them back.
 DEFAULT_BINS = (256, 512, 1024, 2048, 4096)
-_LEAST_STAGING = 4096
+_MIN_STAGING = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,8 +73,8 @@ def check_settings(
                 f"and the pool has {format_size(limit)}: use fewer or smaller bins"
             )
     pinned = aligned(parse("staging", staging))
-    if pinned < _LEAST_STAGING:
-        raise ArgumentError(f"staging={staging!r} is below the least, {format_size(_LEAST_STAGING)}")
+    if pinned < _MIN_STAGING:
+        raise ArgumentError(f"staging={staging!r} is below the least, {format_size(_MIN_STAGING)}")
     debug = os.environ.get("POOLALGO_DEBUG", "0") not in ("", "0")
     resource = upstream if is_resource else None
     return Settings(first or 0, limit, kind, sizes, resource, slab, address, pinned, libraries, debug)

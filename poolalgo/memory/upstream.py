@@ -20,7 +20,7 @@ class Usage(NamedTuple):
     direct_allocations: int = 0
 
 
-class Supply(Protocol):
+class Upstream(Protocol):
     resource: Any
 
     def allocate(self, size: int, lane: Lane) -> int:
@@ -65,7 +65,7 @@ class FreeList:
         self._spans[first:last] = [(address, end - address)]
 
 
-class HostSupply:
+class HostUpstream:
     """A pool of host memory with the limits and the growth of RMM's."""
 
     resource = None

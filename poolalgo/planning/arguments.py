@@ -59,7 +59,7 @@ def aggregate(type: str, *members: Passable) -> Argument:
 def entry_point(
     header: str, function: str, tuning: Sequence[int | str], arguments: Sequence[Argument], threads: int, blocks: int
 ) -> Source:
-    """A kernel that does its chore (the first argument) and calls a device function with the other arguments."""
+    """A kernel that does its count update (the first argument) and calls a device function with the other arguments."""
     definitions = dict.fromkeys(text for argument in arguments for text in argument.definitions)
     members = " ".join(f"{a.type} a{index};" for index, a in enumerate(arguments) if a.words)
     values = ", ".join(f"in.a{index}" if a.words else f"{a.type}{{}}" for index, a in enumerate(arguments) if index)

@@ -14,7 +14,7 @@ from poolalgo.memory.sizes import aligned
 from poolalgo.planning.arguments import Argument, Passable, Ref, Word, aggregate, as_argument, entry_point
 from poolalgo.planning.operands import Column, Form, Length, Table
 
-MOST_BLOCKS = 2**31 - 1
+MAX_BLOCKS = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Allocation(NamedTuple):
 class _Step(NamedTuple):
     launch: Launch
     words: list[Word]
-    chore: Argument | None = None
+    count_update: Argument | None = None
 
 
 class _Arena:
@@ -118,9 +118,9 @@ class Launches:
 
     # Launches
 
-    def grid(self, items: int, per_block: int, blocks_per_multiprocessor: int | None = None) -> int:
+    def grid(self, items: int, per_block: int, max_blocks_per_sm: int | None = None) -> int:
         """Blocks to cover `items`: at least one, and no more than the given number for each multiprocessor."""
-        most = MOST_BLOCKS if blocks_per_multiprocessor is None else blocks_per_multiprocessor * self.multiprocessors
+        most = MAX_BLOCKS if max_blocks_per_sm is None else max_blocks_per_sm * self.multiprocessors
         return max(1, min(-(-items // per_block), most))
 
     def launch(
@@ -131,16 +131,16 @@ class Launches:
         grid: int,
         threads: int,
         tuning: Sequence[int | str] = (),
-        resident: int = 1,
+        min_blocks_per_sm: int = 1,
         shared: int = 0,
         cooperative: bool = False,
     ) -> None:
         """Call the device function `function<tuning...>(arguments...)` of kernels/`header` in every thread.
 
-        `resident` blocks must fit the registers of one multiprocessor. `shared` is dynamic shared memory, in bytes.
+        Its registers leave room for `min_blocks_per_sm`. `shared` is dynamic shared memory, in bytes.
         """
         passed = [as_argument(argument) for argument in arguments]
-        source = entry_point(header, function, tuning, [_NO_CHORE, *passed], threads, resident)
+        source = entry_point(header, function, tuning, [_NO_COUNT_UPDATE, *passed], threads, min_blocks_per_sm)
         words = [word for argument in passed for word in argument.words]
         self._steps.append(_Step(Launch(source, grid, threads, shared, cooperative), words))
 
@@ -148,27 +148,29 @@ class Launches:
         members: list[Passable] = [*counters, _NO_COUNTER, _NO_COUNTER]
         return aggregate("sink", capacity, *members[:2], self.faults)
 
-    def add_chore(self, rows: Length, counters: Sequence[Counter] = (), on: int | None = None) -> None:
+    def add_count_update(self, rows: Length, counters: Sequence[Counter] = (), on: int | None = None) -> None:
         """Check that the counts of `rows` agree, and commit their number to at most two counters.
 
-        The chore rides at the start of launch `on` (0 or -1) if that has none yet. Otherwise it gets a launch of its
+        That runs at the start of launch `on` (0 or -1) if it has no count update yet. Otherwise it gets a launch of its
         own: before all others for 0, else after those listed so far.
         """
-        if on is None or not self._steps or self._steps[on].chore is not None:
+        if on is None or not self._steps or self._steps[on].count_update is not None:
             self.launch("common.cuh", "nothing", grid=1, threads=32)
             if on == 0:
                 self._steps.insert(0, self._steps.pop())
         index = 0 if on == 0 else -1
-        self._steps[index] = self._steps[index]._replace(chore=aggregate("chore", rows, self.sink(0, counters)))
+        self._steps[index] = self._steps[index]._replace(
+            count_update=aggregate("count_update", rows, self.sink(0, counters))
+        )
 
     def flatten(self) -> tuple[list[Launch], list[Word]]:
         launches: list[Launch] = []
         words: list[Word] = []
         for step in self._steps:
             launches.append(step.launch._replace(first_word=len(words)))
-            words += [*(step.chore or _NO_CHORE).words, *step.words]
+            words += [*(step.count_update or _NO_COUNT_UPDATE).words, *step.words]
         return launches, words
 
 
 _NO_COUNTER = Argument("counter", (0,) * 4)
-_NO_CHORE = Argument("chore", (0,) * 15)
+_NO_COUNT_UPDATE = Argument("count_update", (0,) * 15)

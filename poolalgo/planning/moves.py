@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from poolalgo.planning.launches import Launches
 
 THREADS = 256
-MOST_AXES = 8
+MAX_AXES = 8
 
 
 def move(plan: "Launches", rows: Length, source: Column, target: Column, after: Length | None = None) -> None:
@@ -27,11 +27,11 @@ def move(plan: "Launches", rows: Length, source: Column, target: Column, after: 
             "move.cuh", "copy_rows", rows, source.row_bytes, source.raw, target.raw, place, grid=grid, threads=THREADS
         )
         return
-    if len(source.shape) > MOST_AXES:
-        raise ArgumentError(f"a strided array has {len(source.shape)} axes, and the most is {MOST_AXES}: reshape it")
+    if len(source.shape) > MAX_AXES:
+        raise ArgumentError(f"a strided array has {len(source.shape)} axes, and the most is {MAX_AXES}: reshape it")
     words = [source.dtype.itemsize, max(len(source.shape), 1)]
     for numbers in (source.shape, _strides(source), _strides(target)):
-        words += [number % 2**64 for number in numbers] + [0] * (MOST_AXES - len(numbers))
+        words += [number % 2**64 for number in numbers] + [0] * (MAX_AXES - len(numbers))
     grid = plan.grid(rows.capacity * math.prod(source.row_shape), THREADS, 32)
     axes = Argument("strided_axes", tuple(words))
     plan.launch("move.cuh", "copy_strided", rows, axes, source.raw, target.raw, place, grid=grid, threads=THREADS)

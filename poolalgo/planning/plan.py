@@ -78,7 +78,7 @@ class Plan(Launches):
         capacity = min(layout.column.capacity for layout in layouts)
         rows = Length(capacity, counts, self._fold(capacity, counts))
         if rows.folded:  # Checked here, since a check at the first launch would come before the folds.
-            self.add_chore(rows)
+            self.add_count_update(rows)
         self.lengths |= dict.fromkeys(names, rows)
         return rows
 
@@ -87,18 +87,18 @@ class Plan(Launches):
             return ()
         while len(counts) > 2:
             least = self.scratch("i8", 1).address
-            self.add_chore(Length(capacity, counts[:2]), [Counter(least, 0, capacity)])
+            self.add_count_update(Length(capacity, counts[:2]), [Counter(least, 0, capacity)])
             counts = (least, *counts[2:])
         return counts
 
-    def doubtful_lengths(self) -> list[Length]:
+    def lengths_to_check(self) -> list[Length]:
         """Those whose counts could disagree with each other, or with a plain array's length."""
-        doubtful = [
+        unsure = [
             rows
             for name, rows in self.lengths.items()
             if len(rows.counts) > 1 or any(c.counted and c.shape[0] > rows.capacity for c in self.tables[name])
         ]
-        return list(dict.fromkeys(doubtful))
+        return list(dict.fromkeys(unsure))
 
     def dtypes(self, usual: Sequence[DType], asked: Any = None, part: int = 0) -> tuple[DType, ...]:
         """The dtypes of a computed result: `asked` (the dtype= option), else those of `out`, else the usual ones."""
@@ -131,7 +131,7 @@ class Plan(Launches):
         """
         return self.results.of_length(form, rows, _reusable(form, over, over_any), is_0d)
 
-    def found(
+    def dynamic_result(
         self, capacity: int, *forms: Form, over: Sequence[Table | None] = (), is_vector: bool = True
     ) -> tuple[Argument, list[Table]]:
         """The next parts of the result, with one length that a kernel finds and commits to the returned sink.
@@ -142,7 +142,7 @@ class Plan(Launches):
         """
         tables = [*over, *[None] * (len(forms) - len(over))]
         reusable = [_reusable(form, table, ()) for form, table in zip(forms, tables, strict=True)]
-        return self.results.found(forms, capacity, is_vector, reusable)
+        return self.results.dynamic_result(forms, capacity, is_vector, reusable)
 
 
 def _reusable(form: Form, over: Table | None, over_any: Sequence[Table]) -> list[list[Column]]:

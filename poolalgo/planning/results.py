@@ -57,7 +57,7 @@ class Results:
         ]
         return Table("out", tuple(columns), rows, form.is_tuple)
 
-    def found(
+    def dynamic_result(
         self, forms: Sequence[Form], capacity: int, is_vector: bool, reusable: Sequence[Sequence[Sequence[Column]]]
     ) -> tuple[Argument, list[Table]]:
         parts = [self._next_part(form, capacity, is_vector, False) for form in forms]
@@ -98,10 +98,10 @@ class Results:
             # The last launch may still be reading an input's count, and only the same number can be stored over it.
             rides = all(not counter.keeps_dropped or counter.count in rows.counts for counter in counters)
             for start in range(0, len(counters), 2):
-                self._plan.add_chore(rows, counters[start : start + 2], on=-1 if rides else None)
+                self._plan.add_count_update(rows, counters[start : start + 2], on=-1 if rides else None)
         for rows in checks:
             if rows not in self._commits and not rows.folded:
-                self._plan.add_chore(rows, on=0)
+                self._plan.add_count_update(rows, on=0)
 
     def _next_part(self, form: Form, capacity: int, is_vector: bool, is_0d: bool) -> list[Layout]:
         shapes = [() if is_0d else (capacity, *row) for row in form.row_shapes]

@@ -13,11 +13,11 @@ from poolalgo.dispatch.signature import layout_of
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import PoolCore
 from poolalgo.planning.arguments import Argument, Ref, Word
+from poolalgo.user_kernels.compiled import CompiledKernel
 from poolalgo.user_kernels.pointers import words_of
-from poolalgo.user_kernels.program import Program
 from poolalgo.user_kernels.signature import POINTER
 
-_MOST_BINDINGS = 64
+_MAX_BINDINGS = 64
 
 
 class KernelCall(Call):
@@ -25,15 +25,15 @@ class KernelCall(Call):
 
     __slots__ = ()
 
-    def launch(self, program: Program, shape: Any, args: Any) -> None:
+    def launch(self, compiled: CompiledKernel, shape: Any, args: Any) -> None:
         if not isinstance(args, tuple | list):
             raise ArgumentTypeError(f"{self.name}: args is a {type(args).__name__}: pass a tuple, even of one item")
-        if len(args) != len(program.intake):
+        if len(args) != len(compiled.intake):
             raise ArgumentTypeError(
-                f"{self.name}: args has {len(args)} items, and the kernel takes {len(program.intake)}"
+                f"{self.name}: args has {len(args)} items, and the kernel takes {len(compiled.intake)}"
             )
         array_type, signature, numbers = self.backend.array_type, self.signature, self.numbers
-        for x, (name, convert, written), parameter in zip(args, program.intake, program.parameters, strict=False):
+        for x, (name, convert, written), parameter in zip(args, compiled.intake, compiled.parameters, strict=False):
             if convert:
                 numbers.append(convert(x))
             elif type(x) is not array_type and parameter.form == POINTER and _is_address(x):
@@ -44,7 +44,7 @@ class KernelCall(Call):
                 continue
             signature.append(None)
         numbers.append(shape)
-        self.run(program, None)  # type: ignore[arg-type]
+        self.run(compiled, None)  # type: ignore[arg-type]
 
     def _address(self, name: str, x: Any) -> bytes:
         if hasattr(x, "ptr"):
@@ -57,18 +57,18 @@ class KernelCall(Call):
             self.backend.check_address(f"{self.name}: {name}", address)
         return struct.pack("Q", address)
 
-    def _make_routine(self, program: Any, options: Any, aliases: tuple[int, ...], parts: int) -> "_KernelRoutine":
+    def _make_routine(self, compiled: Any, options: Any, aliases: tuple[int, ...], parts: int) -> "_KernelRoutine":
         addresses, numbers = map(Ref, aliases), itertools.count(len(aliases))
         stop = Ref(len(aliases) + len(self.numbers))
         log = Argument("fault_log", (self.backend.faults.address, stop, faults.site(self.name)))
         recipes: list[int | list[Word]] = []
-        for entry, (name, _, _), parameter in zip(self.signature, program.intake, program.parameters, strict=True):
+        for entry, (name, _, _), parameter in zip(self.signature, compiled.intake, compiled.parameters, strict=True):
             if entry is None:
                 recipes.append(next(numbers))
             else:
                 columns = [layout_of(self.backend, name, leaf, addresses) for leaf in entry[1:]]
                 recipes.append(words_of(parameter, columns, entry[0], log))
-        return _KernelRoutine(program.launcher, recipes)
+        return _KernelRoutine(compiled.launcher, recipes)
 
 
 class _KernelRoutine:
@@ -94,7 +94,7 @@ class _KernelRoutine:
             else struct.pack(f"{len(recipe)}Q", *[values[w.slot] if isinstance(w, Ref) else w for w in recipe])
             for recipe in self._recipes
         ]
-        if len(self._bound) >= _MOST_BINDINGS:
+        if len(self._bound) >= _MAX_BINDINGS:
             self._bound.clear()
         work = self._bound[values] = self._launcher.pack(*values[-2], arguments)
         return work

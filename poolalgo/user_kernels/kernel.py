@@ -6,10 +6,10 @@ from poolalgo.backends.cuda.compiler import INCLUDE
 from poolalgo.backends.interface import Backend
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.user_kernels.call import KernelCall
-from poolalgo.user_kernels.program import Program, program_for
+from poolalgo.user_kernels.compiled import CompiledKernel, compiled_for
 from poolalgo.user_kernels.signature import described
 
-_MOST_SHAPES = 256
+_MAX_SHAPES = 256
 
 
 def get_include() -> str:
@@ -31,7 +31,7 @@ class Kernel:
         if "\0" in source:
             raise ArgumentError("source holds a NUL character, and must be C++ text")
         self._source = described(source, name)
-        self._shapes: dict[tuple[Any, ...], tuple[Program, Any]] = {}
+        self._shapes: dict[tuple[Any, ...], tuple[CompiledKernel, Any]] = {}
 
     @property
     def name(self) -> str:
@@ -45,21 +45,21 @@ class Kernel:
         """
         call = KernelCall(self._source.name, stream)
         try:
-            program, shape = self._shapes[call.backend, grid, block, shared_mem]
+            compiled, shape = self._shapes[call.backend, grid, block, shared_mem]
         except (KeyError, TypeError):
-            program = None
-        if program is None:
-            program, shape = self._check_shape(call.backend, grid, block, shared_mem)
-        call.launch(program, shape, args)
+            compiled = None
+        if compiled is None:
+            compiled, shape = self._check_shape(call.backend, grid, block, shared_mem)
+        call.launch(compiled, shape, args)
 
-    def _check_shape(self, backend: Backend, grid: Any, block: Any, shared_mem: Any) -> tuple[Program, Any]:
-        program = program_for(backend, self._source)
+    def _check_shape(self, backend: Backend, grid: Any, block: Any, shared_mem: Any) -> tuple[CompiledKernel, Any]:
+        compiled = compiled_for(backend, self._source)
         grid, block = (tuple(x) if isinstance(x, list) else x for x in (grid, block))
         try:
-            found = program, program.launch_shape(grid, block, shared_mem)
+            found = compiled, compiled.launch_shape(grid, block, shared_mem)
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None
-        if len(self._shapes) >= _MOST_SHAPES:
+        if len(self._shapes) >= _MAX_SHAPES:
             self._shapes.clear()
         self._shapes[backend, grid, block, shared_mem] = found
         return found

@@ -87,7 +87,7 @@ TestShared = shared_checks(CASES)
 
 @pytest.fixture(params=[False, True], ids=["one-launch", "splits-first"])
 def either_strategy(request, monkeypatch, pool):
-    monkeypatch.setattr(merge, "MOST_TILES_IN_ONE_LAUNCH", 0 if request.param else 2**31)
+    monkeypatch.setattr(merge, "MAX_TILES_IN_ONE_LAUNCH", 0 if request.param else 2**31)
 
 
 @pytest.mark.usefixtures("either_strategy")

@@ -14,7 +14,7 @@ from tests.algorithms.shared import Case, Guarded, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
 BLOCK = reduce.THREADS * reduce.THREAD_BYTES // 4  # Of 4-byte items.
-TILE = 32 * reduce.THREAD_BYTES // 4 * reduce.LEAST_TILE_ROUNDS
+TILE = 32 * reduce.THREAD_BYTES // 4 * reduce.MIN_TILE_ROUNDS
 
 
 def total(x, axis=None):
@@ -239,7 +239,7 @@ def test_a_vector_of_offsets_gives_a_vector_that_follows_its_count(pool):
 
 
 def test_tiles_grow_with_the_input(pool, monkeypatch):
-    monkeypatch.setattr(reduce, "TILES_PER_MULTIPROCESSOR", 1)
+    monkeypatch.setattr(reduce, "TILES_PER_SM", 1)
     rng = np.random.default_rng(0)
     x, offsets = data.anything(rng, 400_000, "i4"), data.offsets(rng, 400_000)
     assert_same(reduced(x, segments=offsets), np.diff(np.append(0, x.cumsum())[offsets]))

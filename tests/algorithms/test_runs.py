@@ -130,7 +130,7 @@ def test_keys_wider_than_a_thread_can_stage(pool):
 
 
 def test_counts_of_64_bits(pool, monkeypatch):
-    monkeypatch.setattr(tiles, "MOST_NARROW_COUNT", 0)
+    monkeypatch.setattr(tiles, "MAX_NARROW_COUNT", 0)
     keys, values = keys_and_values(np.random.default_rng(0), 20_000, "i4")
     assert_same(pa.to_host(pa.run_length_encode(pa.asarray(keys))), encoded(keys))
     assert_same(pa.to_host(pa.reduce_by_key(*on_device((keys, values)))), reduced(running_sum, keys, values))

@@ -124,7 +124,7 @@ def test_rows_of_any_width(pool, width):
 
 
 def test_rows_with_positions_of_64_bits(pool, monkeypatch):
-    monkeypatch.setattr(tiles, "MOST_NARROW_COUNT", 0)
+    monkeypatch.setattr(tiles, "MAX_NARROW_COUNT", 0)
     x = np.arange(9000).reshape(-1, 45)
     assert_same(scanned(x), running_sum(x))
 

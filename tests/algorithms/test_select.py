@@ -113,7 +113,7 @@ def test_a_function_of_no_column(pool):
 
 def test_more_groups_of_tiles_than_a_warp_can_watch(pool, monkeypatch):
     monkeypatch.setattr(select, "THREADS", 32)
-    monkeypatch.setattr(select, "MOST_ITEMS", 1)
+    monkeypatch.setattr(select, "MAX_ITEMS", 1)
     chosen = mask(np.random.default_rng(0), 100_000)
     for given in (pa.asarray(chosen), vector_of(chosen)):
         assert_same(pa.to_host(pa.nonzero(given)), np.flatnonzero(chosen))
@@ -148,7 +148,7 @@ def test_overflow_keeps_the_first_rows_and_raises_once(pool):
 
 
 def test_counts_of_64_bits(pool, monkeypatch):
-    monkeypatch.setattr(tiles, "MOST_NARROW_COUNT", 0)
+    monkeypatch.setattr(tiles, "MAX_NARROW_COUNT", 0)
     chosen = mask(np.random.default_rng(0), 600_000)
     assert_same(pa.to_host(pa.nonzero(pa.asarray(chosen))), np.flatnonzero(chosen))
 

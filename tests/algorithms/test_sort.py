@@ -10,12 +10,12 @@ from tests.algorithms import data
 from tests.algorithms.shared import Case, each, leaves, shared_checks
 from tests.support import assert_same, held, on_device, vector_of
 
-ALONE = stages.RESIDENT_ALONE
+ALONE = stages.COOPERATIVE_ALONE
 LENGTH_CLASSES = [0, 1, 2, 4, 5, 8, 9, 17, 32, 33, 64, 65, 128, 129, 256, 257, 512, 513, 6144, 6145]
 
 
 def most_resident():
-    return pa.current_pool()._core.backend.multiprocessors * stages.TILE_THREADS * stages.RESIDENT_ITEMS
+    return pa.current_pool()._core.backend.multiprocessors * stages.TILE_THREADS * stages.COOPERATIVE_ITEMS
 
 
 def order_of(keys, descending=False, starts=None):
@@ -174,7 +174,7 @@ def test_both_sides_of_what_one_launch_holds(pool, dtype, descending):
 
 @pytest.mark.parametrize("dtype", ["i4", "f8"])
 def test_both_sides_of_what_the_smaller_kernel_holds(pool, dtype):
-    tile = stages.TILE_THREADS * stages.RESIDENT_FEW_ITEMS
+    tile = stages.TILE_THREADS * stages.COOPERATIVE_FEW_ITEMS
     most = tile * pool._core.backend.multiprocessors
     keys, values = pairs(np.random.default_rng(1), most + 1, dtype)
     for n in (tile, tile + 1, most, most + 1):

@@ -50,7 +50,7 @@ TestShared = shared_checks(CASES)
 @pytest.fixture
 def trees(pool, monkeypatch):
     """Small inputs take the path of large ones."""
-    monkeypatch.setattr(top_k, "MOST_ITEMS_FOR_ONE_LAUNCH", 0)
+    monkeypatch.setattr(top_k, "MAX_ITEMS_FOR_ONE_LAUNCH", 0)
 
 
 def patterns(n):

@@ -13,7 +13,7 @@ from poolalgo.backends import devices
 from poolalgo.backends.host.backend import HostBackend
 from poolalgo.memory import sharing
 from poolalgo.memory.pool import PoolCore
-from poolalgo.memory.upstream import HostSupply
+from poolalgo.memory.upstream import HostUpstream
 from tests.support import assert_same
 
 DATA = np.arange(100)
@@ -62,7 +62,7 @@ def two_gpus(monkeypatch):
     monkeypatch.setattr(devices, "_backends", {})
     monkeypatch.setattr(devices, "gpu_count", lambda: 2)
     monkeypatch.setattr(devices, "_cuda", lambda: cuda)
-    monkeypatch.setattr(PoolCore, "_make_supply", lambda core: HostSupply(core.settings, 2**30))
+    monkeypatch.setattr(PoolCore, "_make_upstream", lambda core: HostUpstream(core.settings, 2**30))
     monkeypatch.setattr(sharing, "cupy_allocator", lambda cache: None)
     monkeypatch.setattr(sharing, "share_with_cupy", lambda device, allocator: None)
     with on(0):

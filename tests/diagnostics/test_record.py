@@ -57,7 +57,7 @@ def test_lines_are_left_out_unless_asked_for(pool, saved):
 
 
 def test_a_long_run_takes_bounded_memory_and_keeps_its_spike(pool, saved, monkeypatch):
-    monkeypatch.setattr(recorder, "MOST_SAMPLES", 128)
+    monkeypatch.setattr(recorder, "MAX_SAMPLES", 128)
 
     def churn(rounds):
         for index in rounds:

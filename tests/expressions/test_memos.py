@@ -99,7 +99,7 @@ def test_an_array_that_a_function_used_is_not_kept():
 
 
 def test_memos_are_bounded(monkeypatch):
-    monkeypatch.setattr(memos, "MOST_MEMOS", 4)
+    monkeypatch.setattr(memos, "MAX_MEMOS", 4)
     for k in range(10):
         assert applied(defined(f"fn = lambda x: x + {k}")).tolist() == (X + k).tolist()
         assert len(memos._memos) <= 4

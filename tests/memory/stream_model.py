@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from poolalgo.backends import observers
 from poolalgo.backends.host.backend import HostBackend
-from poolalgo.memory.upstream import HostSupply
+from poolalgo.memory.upstream import HostUpstream
 
 
 class Race(AssertionError):
@@ -126,7 +126,7 @@ class ModelBackend(HostBackend, observers.Observer):
         self._uses += [(span, stream, clock[stream]) for span in spans]
 
 
-class ModelSupply(HostSupply):
+class ModelUpstream(HostUpstream):
     """RMM's promise and no more: whoever gets memory is ordered after the stream that gave it back."""
 
     def __init__(self, backend, settings):

@@ -14,7 +14,7 @@ from poolalgo.backends import devices, observers
 from poolalgo.graphs.holdings import Holdings
 from poolalgo.memory import cache
 from poolalgo.memory.pool import PoolCore
-from tests.memory.stream_model import ModelBackend, ModelSupply, Race
+from tests.memory.stream_model import ModelBackend, ModelUpstream, Race
 
 POOL_BYTES = 256 << 10
 LENGTHS = (60, 1000, 1010, 5000, 16_000)  # Few, so that blocks are reused; a handful of the longest fill the pool.
@@ -143,7 +143,7 @@ def plus_one(x, **options):
 
 @pytest.fixture
 def walk_in_model(monkeypatch):
-    monkeypatch.setattr(PoolCore, "_make_supply", lambda core: ModelSupply(core.backend, core.settings))
+    monkeypatch.setattr(PoolCore, "_make_upstream", lambda core: ModelUpstream(core.backend, core.settings))
 
     def walk(seed):
         monkeypatch.setitem(devices._backends, "cpu", model := ModelBackend())
@@ -159,7 +159,7 @@ def walk_in_model(monkeypatch):
 @pytest.mark.parametrize("seed", range(16))
 def test_no_block_is_reused_before_its_last_user(walk_in_model, monkeypatch, seed):
     if seed % 2:  # Bounds that a short walk reaches.
-        for name, value in {"MOST_SHELVES": 2, "MOST_PENDING": 1, "MOST_USERS": 1, "MOST_CACHED_BLOCKS": 3}.items():
+        for name, value in {"MAX_STREAMS": 2, "MAX_PENDING": 1, "MAX_USERS": 1, "MAX_CACHED_BLOCKS": 3}.items():
             monkeypatch.setattr(cache, name, value)
     walk_in_model(seed)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.user_kernels import program
+from poolalgo.user_kernels import compiled
 from poolalgo.user_kernels.signature import parameters_of
 from tests.support import assert_same, held, on_gpu
 
@@ -27,7 +27,7 @@ add = kernel("add<float>")
 class NoLaunches:
     """In the driver's place, so that compiling and every refusal are tested without a GPU too."""
 
-    most_threads, most_shared = 1024, 100_000
+    max_threads, max_shared = 1024, 100_000
 
     def __init__(self, source):
         self.parameter_size = lambda index: parameters_of(source, 90)[index].size
@@ -40,9 +40,9 @@ class NoLaunches:
 def compiler(pool, monkeypatch):
     pytest.importorskip("cuda.bindings.nvrtc")
     if not on_gpu():
-        monkeypatch.setattr(program, "_load", lambda backend, source: (NoLaunches(source), 90))
+        monkeypatch.setattr(compiled, "_load", lambda backend, source: (NoLaunches(source), 90))
     yield
-    program.program_for.cache_clear()
+    compiled.compiled_for.cache_clear()
 
 
 def test_on_the_host_it_can_be_made_and_not_called():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from poolalgo.algorithms.index_types import index_dtype
-from poolalgo.algorithms.ordering import host_images
+from poolalgo.algorithms.ordering import host_radix_keys
 from poolalgo.algorithms.segments import Segments, find_segments
 from poolalgo.algorithms.sort.tables import plan_sort
 from poolalgo.arrays.checks import whole_number
@@ -99,13 +99,13 @@ class _Sorting:
         """For each place of the flat result, the position that it comes from, and where its segment starts."""
         if self.bits is not None and any(column.size and int(column.max()) >> self.bits for column in keys):
             note(Fault.BITS, self.bits)
-        images = [host_images(column.ravel(), self.descending) for column in reversed(keys)]
+        radix_keys = [host_radix_keys(column.ravel(), self.descending) for column in reversed(keys)]
         if self.segments is None:
-            return np.lexsort(images), 0
+            return np.lexsort(radix_keys), 0
         bounds = self.segments.on_host(note, keys, offsets)
         starts = np.arange(keys[0].size)  # An item outside the segments is one by itself.
         starts[bounds[0] : bounds[-1]] = np.repeat(bounds[:-1], np.diff(bounds))
-        return np.lexsort([*images, starts]), starts
+        return np.lexsort([*radix_keys, starts]), starts
 
     def host_take(self, columns: Columns, order: Any) -> Columns:
         return tuple(x.reshape(len(order), *x.shape[self.axes :])[order].reshape(x.shape) for x in columns)

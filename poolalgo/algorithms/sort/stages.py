@@ -23,24 +23,24 @@ WARPS = 8
 # One block, alone or as a tile of a cooperative grid: the most items for each thread.
 TILE_THREADS = 512
 BLOCK_ITEMS = 12
-RESIDENT_ITEMS = 16
-RESIDENT_FEW_ITEMS = 4  # Up to here a smaller kernel is used, with fewer unused items to step over.
-RESIDENT_LEAST_ITEMS = 2
-RESIDENT_ALONE = 4096
+COOPERATIVE_ITEMS = 16
+COOPERATIVE_FEW_ITEMS = 4  # Up to here a smaller kernel is used, with fewer unused items to step over.
+COOPERATIVE_MIN_ITEMS = 2
+COOPERATIVE_ALONE = 4096
 TILE_STATIC_SHARED = 19 << 10
 
 # Device-wide passes.
 SWEEP_THREADS = 256
-SWEEP_MOST_ITEMS = 47
+SWEEP_MAX_ITEMS = 47
 SWEEP_TILE_BYTES = 94 << 10  # Two larger tiles would leave a multiprocessor too little L1 cache.
-SWEEP_RESIDENT = 2
+SWEEP_BLOCKS_PER_SM = 2
 COUNT_THREADS = 1024
-COUNT_RESIDENT = 2
+COUNT_BLOCKS_PER_SM = 2
 COUNT_BYTES = 32  # Of keys, that each thread loads at a time.
-MENDED_DIGITS = 4  # The most low digits of a wide key that are sorted only among ties.
+TIE_DIGITS = 4  # The most low digits of a wide key that are sorted only among ties.
 
 _CONTROL_WORDS = 8
-_MOST_CARGO = 5
+_MAX_PAYLOAD = 5
 _MOVED, _POSITION, _POSITION_IN_SEGMENT, _INTEGER_KEY = range(4)
 
 
@@ -62,7 +62,7 @@ class Sort:
     segments: Segments | None
 
     @property
-    def image(self) -> np.dtype[np.unsignedinteger]:
+    def radix_key(self) -> np.dtype[np.unsignedinteger]:
         return np.dtype(np.uint64 if self.key.dtype.itemsize == 8 else np.uint32)
 
     @property
@@ -72,37 +72,37 @@ class Sort:
         )
 
 
-def launch(plan: Plan, sort: Sort, key_out: Column | None, riders: Sequence[Move], relative: bool) -> None:
-    """Sort `riders` by the key. Positions count from the start of their segment if `relative`, else of the array."""
-    stages = _Stages(plan, sort, key_out, riders, relative)
+def launch(plan: Plan, sort: Sort, key_out: Column | None, payload: Sequence[Move], relative: bool) -> None:
+    """Sort `payload` by the key. Positions count from the start of their segment if `relative`, else of the array."""
+    stages = _Stages(plan, sort, key_out, payload, relative)
     if sort.segments is not None:
         return stages.segmented(sort.segments)
-    capacity, most = sort.items.capacity, stages.most_resident
+    capacity, most = sort.items.capacity, stages.max_cooperative
     if capacity <= most:
-        return stages.resident()
-    if len(riders) == 1 and riders[0].source is None and riders[0].target.row_bytes != 4:
+        return stages.cooperative()
+    if len(payload) == 1 and payload[0].source is None and payload[0].target.row_bytes != 4:
         # Passes cost by the byte, so positions go through them narrow.
         narrow = plan.scratch(np.uint32, capacity)
         launch(plan, sort, key_out, [Move(None, narrow)], relative)
-        return moves.convert(plan, sort.items, narrow, riders[0].target)
+        return moves.convert(plan, sort.items, narrow, payload[0].target)
     if sort.items.counts:
         with plan.scope():
-            stages.resident()
+            stages.cooperative()
     stages.flat_sweeps(least=most if sort.items.counts else 0)
 
 
 class _Stages:
-    def __init__(self, plan: Plan, sort: Sort, key_out: Column | None, riders: Sequence[Move], relative: bool) -> None:
-        self.plan, self.sort, self.key_out, self.riders, self.relative = plan, sort, key_out, riders, relative
+    def __init__(self, plan: Plan, sort: Sort, key_out: Column | None, payload: Sequence[Move], relative: bool) -> None:
+        self.plan, self.sort, self.key_out, self.moves, self.relative = plan, sort, key_out, payload, relative
         self.capacity = sort.items.capacity
-        self.staged_bytes = sort.image.itemsize + 4  # An image and its origin.
+        self.staged_bytes = sort.radix_key.itemsize + 4  # A radix key and its origin.
         room = (plan.shared_bytes - TILE_STATIC_SHARED) // (TILE_THREADS * self.staged_bytes)
-        self.most_tile = TILE_THREADS * min(RESIDENT_ITEMS, room)
-        self.most_blocks = min(plan.multiprocessors, 512)  # Origins have 23 bits.
-        self.most_resident = self.most_tile * self.most_blocks
-        self.row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in riders)
+        self.max_tile = TILE_THREADS * min(COOPERATIVE_ITEMS, room)
+        self.max_blocks = min(plan.multiprocessors, 512)  # Origins have 23 bits.
+        self.max_cooperative = self.max_tile * self.max_blocks
+        self.row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in payload)
         self.sweep_items = min(
-            SWEEP_MOST_ITEMS, min(SWEEP_TILE_BYTES, plan.shared_bytes - 2048) // (SWEEP_THREADS * self.row_bytes)
+            SWEEP_MAX_ITEMS, min(SWEEP_TILE_BYTES, plan.shared_bytes - 2048) // (SWEEP_THREADS * self.row_bytes)
         )
         self.sweep_tile = SWEEP_THREADS * self.sweep_items
 
@@ -112,27 +112,27 @@ class _Stages:
         sort = self.sort
         order = key_order(sort.key.dtype, sort.descending)
         members = (column or sort.key).raw, sort.key.row_bytes, order, 64 if sort.bits is None else sort.bits
-        return aggregate(f"any_keys<u{8 * sort.image.itemsize}>", *members, self.plan.faults)
+        return aggregate(f"any_keys<u{8 * sort.radix_key.itemsize}>", *members, self.plan.faults)
 
-    def cargo(self, columns: Sequence[Move], key_from_image: bool = False) -> Argument:
+    def payload(self, columns: Sequence[Move], restores_key: bool = False) -> Argument:
         members: list[Passable] = []
         for index, (source, target) in enumerate(columns):
             kind = _MOVED if source is not None else _POSITION_IN_SEGMENT if self.relative else _POSITION
-            members += [_INTEGER_KEY if key_from_image and index == 0 else kind, target.row_bytes]
+            members += [_INTEGER_KEY if restores_key and index == 0 else kind, target.row_bytes]
             members += [source.raw if source else 0, target.raw]
-        return aggregate("cargo", len(columns), *members, *[0] * (4 * _MOST_CARGO - len(members)))
+        return aggregate("payload", len(columns), *members, *[0] * (4 * _MAX_PAYLOAD - len(members)))
 
     @property
     def columns(self) -> list[Move]:
         """All that the caller wants written, the key first."""
-        return [Move(self.sort.key, self.key_out), *self.riders] if self.key_out else list(self.riders)
+        return [Move(self.sort.key, self.key_out), *self.moves] if self.key_out else list(self.moves)
 
     @property
-    def key_from_image(self) -> bool:
+    def restores_key(self) -> bool:
         return self.key_out is not None and not is_float(self.sort.key.dtype)
 
     def lists(self, control: Column, longest: int, digits: int, flat: bool = False) -> tuple[Argument, int, int]:
-        """Room for the stretches, of at most `longest` rows, that no warp can sort; and the most jobs and tiles."""
+        """Room for the runs, of at most `longest` rows, that no warp can sort; and the most jobs and tiles."""
         plan, for_a_block = self.plan, TILE_THREADS * BLOCK_ITEMS
         listed = 0 if flat or longest <= 32 * WARP_ITEMS[-1] else self.capacity // (32 * WARP_ITEMS[-1] + 1)
         jobs = 1 if flat else self.capacity // (for_a_block + 1) if longest > for_a_block else 0
@@ -143,37 +143,41 @@ class _Stages:
 
     # Flat sorts
 
-    def resident(self) -> None:
-        plan, most = self.plan, min(self.capacity, self.most_resident)
-        alone = min(RESIDENT_ALONE, self.most_tile)
-        few = TILE_THREADS * RESIDENT_FEW_ITEMS
-        if alone < most <= few * self.most_blocks:
+    def cooperative(self) -> None:
+        plan, most = self.plan, min(self.capacity, self.max_cooperative)
+        alone = min(COOPERATIVE_ALONE, self.max_tile)
+        few = TILE_THREADS * COOPERATIVE_FEW_ITEMS
+        if alone < most <= few * self.max_blocks:
             alone = few  # So that the smaller kernel will do.
-        blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * RESIDENT_LEAST_ITEMS), self.most_blocks)
+        blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * COOPERATIVE_MIN_ITEMS), self.max_blocks)
         stash, shared_rows = [], self.columns
         between: list[Word] = [0] * 4
         if blocks > 1:
             for index, move in enumerate(self.columns):
-                if move.is_in_place and not (index == 0 and self.key_from_image):
+                if move.is_in_place and not (index == 0 and self.restores_key):
                     stash.append(Move(move.source, plan.scratch(move.target.bits.dtype, most)))
                     shared_rows[index] = Move(stash[-1].target, move.target)
-            buffers = (np.uint16, 2 * blocks * RADIX), (np.uint64, most), (np.uint32, most * (self.sort.image == "u8"))
+            buffers = (
+                (np.uint16, 2 * blocks * RADIX),
+                (np.uint64, most),
+                (np.uint32, most * (self.sort.radix_key == "u8")),
+            )
             between = [plan.zeroed(np.uint64, 2).address, *(plan.scratch(*buffer).address for buffer in buffers)]
         point, counts, *words = between
         # A plain array of this length never goes to one block, but a Vector may.
         largest = max(min(most, alone) if blocks == 1 or self.sort.items.counts else 0, -(-most // blocks))
-        items = max(-(-largest // TILE_THREADS), RESIDENT_LEAST_ITEMS)
+        items = max(-(-largest // TILE_THREADS), COOPERATIVE_MIN_ITEMS)
         plan.launch(
-            "sort/resident.cuh",
-            "sort_resident",
-            *(self.sort.items, alone, most, RESIDENT_LEAST_ITEMS, self.keys()),
-            *(self.cargo(self.columns, self.key_from_image), self.cargo(stash)),
-            self.cargo(shared_rows, self.key_from_image),
-            *(Argument("meeting_point*", (point,)), Argument("count_exchange", (counts,))),
-            Argument(f"item_exchange<u{8 * self.sort.image.itemsize}>", tuple(words)),
+            "sort/cooperative.cuh",
+            "sort_cooperative",
+            *(self.sort.items, alone, most, COOPERATIVE_MIN_ITEMS, self.keys()),
+            *(self.payload(self.columns, self.restores_key), self.payload(stash)),
+            self.payload(shared_rows, self.restores_key),
+            *(Argument("grid_barrier*", (point,)), Argument("count_exchange", (counts,))),
+            Argument(f"item_exchange<u{8 * self.sort.radix_key.itemsize}>", tuple(words)),
             grid=blocks,
             threads=TILE_THREADS,
-            tuning=[RESIDENT_FEW_ITEMS if items <= RESIDENT_FEW_ITEMS else RESIDENT_ITEMS],
+            tuning=[COOPERATIVE_FEW_ITEMS if items <= COOPERATIVE_FEW_ITEMS else COOPERATIVE_ITEMS],
             shared=items * TILE_THREADS * self.staged_bytes,
             cooperative=blocks > 1,
         )
@@ -181,7 +185,7 @@ class _Stages:
     def flat_sweeps(self, least: int) -> None:
         """Wide keys nearly always differ in their top digits, so the low ones are sorted only where those tie."""
         plan, sort = self.plan, self.sort
-        may_cut = sort.digits >= MENDED_DIGITS + 2
+        may_cut = sort.digits >= TIE_DIGITS + 2
         controls = plan.scratch(np.uint64, (2, _CONTROL_WORDS))
         columns = self._with_keys()
         spare = self._spare(columns)
@@ -192,13 +196,13 @@ class _Stages:
         if may_cut:
             columns = [Move(target, target) for _, target in columns]
             keys = self.keys(columns[0].target)
-            lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, MENDED_DIGITS)
+            lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, TIE_DIGITS)
             swept = Argument("sort_control*", (controls.address,))
             self._by_warps(
-                "mend_ties", self.capacity // 256, WARP_ITEMS[-1], sort.items, swept, keys, self.cargo(columns), lists
+                "sort_ties", self.capacity // 256, WARP_ITEMS[-1], sort.items, swept, keys, self.payload(columns), lists
             )
-            self._by_blocks(keys, self.cargo(columns, not is_float(sort.key.dtype)), lists, self.capacity)
-            self._sweeps(lists, jobs, tiles, MENDED_DIGITS, columns, spare)
+            self._by_blocks(keys, self.payload(columns, not is_float(sort.key.dtype)), lists, self.capacity)
+            self._sweeps(lists, jobs, tiles, TIE_DIGITS, columns, spare)
 
     # Segmented sorts
 
@@ -217,9 +221,9 @@ class _Stages:
         lists, jobs, tiles = self.lists(control, longest, sort.digits)
         items = WARP_ITEMS[longest > 32 * WARP_ITEMS[0]]
         warps = max(segments.capacity, self.capacity // 1024 * (segments.width is None))
-        self._by_warps("sort_segments", warps, items, segments, keys, self.cargo(self.columns), lists)
+        self._by_warps("sort_segments", warps, items, segments, keys, self.payload(self.columns), lists)
         if longest > 32 * items and (segments.width is None or not jobs):
-            self._by_blocks(keys, self.cargo(self.columns, self.key_from_image), lists, longest)
+            self._by_blocks(keys, self.payload(self.columns, self.restores_key), lists, longest)
         if jobs:
             columns = self._with_keys()
             self._sweeps(lists, jobs, tiles, sort.digits, columns, self._spare(columns))
@@ -227,26 +231,26 @@ class _Stages:
     # Stages
 
     def _by_warps(self, function: str, warps: int, items: int, *arguments: Passable) -> None:
-        resident = 4 if items == WARP_ITEMS[0] else 2
+        min_blocks_per_sm = 4 if items == WARP_ITEMS[0] else 2
         self.plan.launch(
             "sort/segmented.cuh",
             function,
             *arguments,
-            grid=self.plan.grid(warps, WARPS, resident),
+            grid=self.plan.grid(warps, WARPS, min_blocks_per_sm),
             threads=32 * WARPS,
             tuning=[WARPS, items],
-            resident=resident,
+            min_blocks_per_sm=min_blocks_per_sm,
         )
 
-    def _by_blocks(self, keys: Argument, cargo: Argument, lists: Argument, longest: int) -> None:
+    def _by_blocks(self, keys: Argument, payload: Argument, lists: Argument, longest: int) -> None:
         self.plan.launch(
             "sort/segmented.cuh",
             "sort_listed",
-            *(keys, cargo, lists),
+            *(keys, payload, lists),
             grid=self.plan.grid(self.capacity, 32 * WARP_ITEMS[-1], 2),
             threads=TILE_THREADS,
             tuning=[BLOCK_ITEMS],
-            resident=2,
+            min_blocks_per_sm=2,
             shared=min(-(-longest // TILE_THREADS), BLOCK_ITEMS) * TILE_THREADS * self.staged_bytes,
         )
 
@@ -254,7 +258,7 @@ class _Stages:
         """Passes move the keys, whether the caller wants them or not."""
         return [
             Move(self.sort.key, self.key_out or self.plan.scratch(self.sort.key.dtype, self.capacity)),
-            *self.riders,
+            *self.moves,
         ]
 
     def _spare(self, columns: Sequence[Move]) -> list[Column]:
@@ -276,10 +280,10 @@ class _Stages:
             "sort/routes.cuh",
             "count_digits",
             *(self.keys(columns[0].source), lists, lookback.raw, lookback.row_bytes),
-            grid=plan.grid(tiles, 1, COUNT_RESIDENT),
+            grid=plan.grid(tiles, 1, COUNT_BLOCKS_PER_SM),
             threads=COUNT_THREADS,
-            tuning=[COUNT_THREADS, COUNT_BYTES // sort.image.itemsize],
-            resident=COUNT_RESIDENT,
+            tuning=[COUNT_THREADS, COUNT_BYTES // sort.radix_key.itemsize],
+            min_blocks_per_sm=COUNT_BLOCKS_PER_SM,
         )
         in_place = any(move.is_in_place for move in columns) + all(move.is_in_place for move in columns)
         route = self.keys(columns[0].source), lists, in_place, may_cut
@@ -296,9 +300,9 @@ class _Stages:
                 "sweep",
                 *(lists, lookback, step, order, self.relative),
                 *tables,
-                grid=plan.grid(tiles, 1, SWEEP_RESIDENT),
+                grid=plan.grid(tiles, 1, SWEEP_BLOCKS_PER_SM),
                 threads=SWEEP_THREADS,
                 tuning=[SWEEP_THREADS, self.sweep_items],
-                resident=SWEEP_RESIDENT,
+                min_blocks_per_sm=SWEEP_BLOCKS_PER_SM,
                 shared=max(self.sweep_tile * self.row_bytes, ranking_bytes),
             )

@@ -12,10 +12,10 @@ from poolalgo.planning import moves
 from poolalgo.planning.operands import WORD_SIZES, Column, Length, Table
 from poolalgo.planning.plan import Plan
 
-MOST_ITEMS = 2**31 - 1
+MAX_ITEMS = 2**31 - 1
 # More than this is cheaper to move once, by the sorted positions, than in every pass.
-MOST_RIDING_COLUMNS = 4
-MOST_RIDING_BYTES = 16
+MAX_PAYLOAD_COLUMNS = 4
+MAX_PAYLOAD_BYTES = 16
 
 
 def plan_sort(
@@ -35,19 +35,19 @@ def plan_sort(
     With `values_out` and no `values`, that one integer column gets each row's position in its segment.
     """
     items = _items_of(plan, rows, segments)
-    if items.capacity > MOST_ITEMS:
-        raise ArgumentError(f"{keys.name} has {items.capacity} items, and a sort takes at most {MOST_ITEMS}")
+    if items.capacity > MAX_ITEMS:
+        raise ArgumentError(f"{keys.name} has {items.capacity} items, and a sort takes at most {MAX_ITEMS}")
     if items.capacity == 0 and segments is None:
         return
     sort = Sort(items, keys.columns[0], descending, bits, segments)
     moved = [Move(*pair) for pair in zip(values, values_out or (), strict=True)] if values else []
     moved = [move for move in moved if move.target.row_bytes]
     positions = values_out.columns[0] if values_out and not values else None
-    riders = moved if positions is None else [Move(None, positions)]
-    sizes = [move.target.row_bytes for move in riders] + sorted(key.row_bytes for key in keys)[1:]
+    payload = moved if positions is None else [Move(None, positions)]
+    sizes = [move.target.row_bytes for move in payload] + sorted(key.row_bytes for key in keys)[1:]
     with plan.scope():
-        if len(sizes) <= MOST_RIDING_COLUMNS and sum(sizes) <= MOST_RIDING_BYTES and set(sizes) <= set(WORD_SIZES):
-            return _sort_with_riders(plan, sort, keys, keys_out, riders)
+        if len(sizes) <= MAX_PAYLOAD_COLUMNS and sum(sizes) <= MAX_PAYLOAD_BYTES and set(sizes) <= set(WORD_SIZES):
+            return _sort_with_payload(plan, sort, keys, keys_out, payload)
         order = _find_order(plan, sort, keys)
         if keys_out:
             moved += [Move(*pair) for pair in zip(keys, keys_out, strict=True)]
@@ -70,21 +70,21 @@ def _items_of(plan: Plan, rows: Length, segments: Segments | None) -> Length:
     return items
 
 
-def _sort_with_riders(plan: Plan, sort: Sort, keys: Table, keys_out: Table | None, riders: list[Move]) -> None:
-    """Sort by each key in turn, the last first, with the others riding along: stability keeps the earlier work."""
+def _sort_with_payload(plan: Plan, sort: Sort, keys: Table, keys_out: Table | None, payload: list[Move]) -> None:
+    """Sort by each key in turn, the last first, with the others as its payload: stability keeps the earlier work."""
     needed = keys_out or [plan.scratch(key.dtype, sort.items.capacity) for key in keys.columns[:-1]]
     sources, targets = list(keys), [*needed, None][: len(keys.columns)]
     for turn in reversed(range(len(sources))):
         others = [index for index in range(len(sources) if keys_out else turn) if index != turn]
         key_moves = [Move(sources[index], target) for index in others if (target := targets[index])]
         with plan.scope():
-            stages.launch(plan, dataclasses.replace(sort, key=sources[turn]), targets[turn], riders + key_moves, True)
+            stages.launch(plan, dataclasses.replace(sort, key=sources[turn]), targets[turn], payload + key_moves, True)
         sources = [target or source for source, target in zip(sources, targets, strict=True)]
-        riders = [Move(target, target) for _, target in riders]
+        payload = [Move(target, target) for _, target in payload]
 
 
 def _find_order(plan: Plan, sort: Sort, keys: Table) -> Column:
-    """The same turns, with only the positions riding."""
+    """The same turns, with only the positions as payload."""
     order = plan.scratch(np.uint32, sort.items.capacity)
     for turn, key in enumerate(reversed(keys.columns)):
         with plan.scope():

@@ -36,7 +36,7 @@ from poolalgo.backends.interface import (
 )
 from poolalgo.errors import ArgumentError, ArgumentTypeError, CudaError, StateError
 
-_MOST_SPARE_EVENTS = 4096
+_MAX_SPARE_EVENTS = 4096
 _DEAD_GRAPHS_AT_ONCE = 64
 _OLDEST_ARCHITECTURE = 80
 _NO_CHANGE = contextlib.nullcontext()
@@ -186,7 +186,7 @@ class CudaBackend(Backend):
         with self._active():
             try:
                 event = spare.pop()
-                while len(spare) > _MOST_SPARE_EVENTS:
+                while len(spare) > _MAX_SPARE_EVENTS:
                     check(cu.cuEventDestroy(spare.pop()))
             except IndexError:
                 event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))

@@ -13,7 +13,7 @@ from poolalgo.backends.cuda.compiler import Cubin, Source, compile_all
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.interface import Capture, Lane, Launch, open_captures
 
-MOST_KERNELS = 2048
+MAX_KERNELS = 2048
 _DEAD_MODULES_AT_ONCE = 64
 _raising_shared = threading.RLock()
 
@@ -63,7 +63,7 @@ class KernelTable:
             kernels = {source: self._loaded.setdefault(source, kernel) for source, kernel in found.items() if kernel}
             for source in kernels:
                 self._loaded.move_to_end(source)
-            while len(self._loaded) > MOST_KERNELS:
+            while len(self._loaded) > MAX_KERNELS:
                 self._loaded.popitem(last=False)
         return [kernels[source] for source in sources]
 

@@ -19,8 +19,8 @@ class Launcher:
         function, attributes = self._kernel.function, cu.CUfunction_attribute
         per_block = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         static = check(cu.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
-        self.most_shared: int = check(cu.cuDeviceGetAttribute(per_block, backend.device)) - static
-        self.most_threads: int = check(
+        self.max_shared: int = check(cu.cuDeviceGetAttribute(per_block, backend.device)) - static
+        self.max_threads: int = check(
             cu.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function)
         )
 

@@ -85,7 +85,7 @@ struct sink {
 };
 
 // The bookkeeping that rides on a launch, so that matching and copying counts needs no launch of its own.
-struct chore {
+struct count_update {
   length rows;
   sink to;
 
@@ -96,7 +96,7 @@ struct chore {
   }
 };
 
-// The kernel for a chore that found no launch to ride on.
+// The kernel for a count update that found no launch to ride on.
 POOLALGO_DEVICE void nothing() {}
 
 // A number from Python, or the item of a 0-d array of Source.
@@ -116,14 +116,14 @@ struct alignas(smaller<int>(sizeof(T) * N, 16)) pack {
 
 // From 0 for -inf to all ones for NaN, so that in either direction the last key is greatest in every digit.
 template <class Bits>
-POOLALGO_DEVICE Bits float_image(Bits key, Bits sign, Bits infinity) {
+POOLALGO_DEVICE Bits float_radix_key(Bits key, Bits sign, Bits infinity) {
   const Bits magnitude = key & Bits(sign - 1);
   return magnitude > infinity ? Bits(sign | (sign - 1))
                               : Bits(key & sign ? infinity - magnitude : infinity + magnitude);
 }
 
-// The order of sort keys, on their bits: a key comes first when its image is less. NaNs of either sign map to one
-// greatest image and the zeros to one image. Signedness and direction are in `flip`, so types share kernels.
+// The order of sort keys, on their bits: a key comes first when its radix key is less. NaNs of either sign map to one
+// greatest radix key and the zeros to one radix key. Signedness and direction are in `flip`, so types share kernels.
 template <class Bits, bool Floating>
 struct key_order {
   using bits = Bits;
@@ -131,7 +131,7 @@ struct key_order {
   u64 infinity;
 
   POOLALGO_DEVICE Bits operator()(Bits key) const {
-    if constexpr (Floating) key = float_image<Bits>(key, Bits(1) << (8 * sizeof(Bits) - 1), infinity);
+    if constexpr (Floating) key = float_radix_key<Bits>(key, Bits(1) << (8 * sizeof(Bits) - 1), infinity);
     return key ^ Bits(flip);
   }
   // A key that nothing comes after, to fill a tile with.

@@ -1,4 +1,4 @@
-// Where a scan starts anew. Each source gives flags for a thread's items in a warp's stretch of `filled` items.
+// Where a scan starts anew. Each source gives flags for a thread's items in a warp's tile of `filled` items.
 #pragma once
 
 #include <poolalgo/kernels/lanes.cuh>

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <poolalgo/kernels/lanes.cuh>
+#include <poolalgo/kernels/relaxed.cuh>
 #include <poolalgo/kernels/tiles.cuh>
 
 namespace poolalgo::detail {
@@ -40,46 +41,36 @@ struct message {
     return bit_cast<T>(parts);
   }
 
+  using piece = conditional<size == 1, u64, pack<u64, 2>>;  // What one instruction moves.
   POOLALGO_DEVICE void send(u64* slots, i64 index) const {
-    u64* to = slots + index * size;
-    if constexpr (size == 1) {
-      asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(words[0]) : "memory");
-    } else {
 #pragma unroll
-      for (int i = 0; i < size; i += 2) {
-        asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(to + i), "l"(words[i]), "l"(words[i + 1])
-                     : "memory");
-      }
+    for (int i = 0; i < size; i += 2) {
+      piece part;
+      memcpy(&part, words + i, sizeof(part));
+      store_relaxed(reinterpret_cast<piece*>(slots + index * size + i), part);
     }
   }
   POOLALGO_DEVICE void receive(const u64* slots, i64 index) {
-    const u64* from = slots + index * size;
-    if constexpr (size == 1) {
-      asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(words[0]) : "l"(from) : "memory");
-    } else {
 #pragma unroll
-      for (int i = 0; i < size; i += 2) {
-        asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
-                     : "=l"(words[i]), "=l"(words[i + 1])
-                     : "l"(from + i)
-                     : "memory");
-      }
+    for (int i = 0; i < size; i += 2) {
+      const piece part = load_relaxed(reinterpret_cast<const piece*>(slots + index * size + i));
+      memcpy(words + i, &part, sizeof(part));
     }
   }
 };
 
 // Zeroed words, which the kernel leaves as zeros: a counter, a message for each group, and one for each tile.
 // algorithms/tiles.py sizes them.
-struct chain_state {
+struct lookback_state {
   u64* words;
   u64 pause;  // Nanoseconds between polls.
 };
 
 // Hands tiles to blocks, and gives each warp the prefix of all before it, starting from `seed`.
 template <class Tiling, class T, class Op>
-class tile_chain {
+class decoupled_lookback {
  public:
-  POOLALGO_DEVICE tile_chain(chain_state state, i64 items, const T& seed, const Op& op)
+  POOLALGO_DEVICE decoupled_lookback(lookback_state state, i64 items, const T& seed, const Op& op)
       : state_(state), tiles_(Tiling::tiles(items)), seed_(seed), op_(op) {}
 
   // Calls body(tile) in the whole block for each tile that it gets; `body` must call `prefix` once. One thread of the
@@ -109,7 +100,7 @@ class tile_chain {
     run(body, [](const T&) {});
   }
 
-  // `total` is that of the calling warp's stretch. When this returns, all earlier tiles have reached their own call.
+  // `total` is that of the calling warp's tile. When this returns, all earlier tiles have reached their own call.
   POOLALGO_DEVICE T prefix(u32 tile, const T& total) {
     __shared__ T of_warp[Tiling::warps];
     const int lane = Tiling::lane();
@@ -195,7 +186,7 @@ class tile_chain {
     for (i64 i = threadIdx.x; i < pairs; i += Tiling::threads) reinterpret_cast<pack<u64, 2>*>(state_.words)[i] = {};
   }
 
-  chain_state state_;
+  lookback_state state_;
   u32 tiles_;
   T seed_;
   const Op& op_;

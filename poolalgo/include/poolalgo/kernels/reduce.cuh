@@ -10,7 +10,7 @@
 namespace poolalgo::detail {
 
 template <class Operation>
-struct total_folder {
+struct total_reducer {
   using value = typename Operation::value;
   static constexpr bool commutes = Operation::is_named;
   Operation op;
@@ -31,7 +31,7 @@ struct total_folder {
 // The position of the first greatest key, or of the first NaN. `flip` turns the least key into the greatest, and a
 // signed integer into an unsigned one.
 template <class T>
-struct position_folder {
+struct position_reducer {
   using Key = conditional<is_float<T> && sizeof(T) == 2, f32, T>;
   struct value {
     i64 position;
@@ -57,27 +57,28 @@ struct position_folder {
 
 // Each block folds its share, and the last to finish folds those totals in block order. Only the blocks that the count
 // calls for take part, so neither the cost nor the order depends on a Vector's capacity.
-template <int Threads, int Items, int Loads, class Folder, class... T, class Out>
-POOLALGO_DEVICE void reduce(length rows, const Folder& folder, columns<T...> in, Out out, u64* storage, u32* arrived) {
+template <int Threads, int Items, int Loads, class Reducer, class... T, class Out>
+POOLALGO_DEVICE void reduce(length rows, const Reducer& reducer, columns<T...> in, Out out, u64* storage,
+                            u32* arrived) {
   const i64 n = rows.get();
   const i64 blocks = larger(1ll, smaller<i64>(divide_up<i64>(n, Threads * Items * Loads), gridDim.x));
   if (blockIdx.x >= blocks) return;
-  auto total = fold_items<Items, Loads, i64>(folder, in, n, {0, n}, grid_thread(), blocks * Threads);
-  total = fold_block<Threads>(folder, total);
+  auto total = fold_items<Items, Loads, i64>(reducer, in, n, {0, n}, grid_thread(), blocks * Threads);
+  total = fold_block<Threads>(reducer, total);
   if (blocks > 1) {
     auto* of_block = reinterpret_cast<decltype(total)*>(storage);
     if (threadIdx.x == 0) of_block[blockIdx.x] = total;
     if (!arrives_last(arrived, blocks)) return;
-    total = fold_block<Threads>(folder, fold_stored(folder, of_block, blocks, threadIdx.x, Threads));
+    total = fold_block<Threads>(reducer, fold_stored(reducer, of_block, blocks, threadIdx.x, Threads));
   }
-  if (threadIdx.x == 0) folder.finish(out, 0, total, 0);
+  if (threadIdx.x == 0) reducer.finish(out, 0, total, 0);
 }
 
 // Segments are laid on a line, on which an item takes one unit and a segment `segment_cost` more, and the line is cut
 // into equal tiles, one for each warp: so any mix of lengths is balanced, a run of empty segments too. A warp folds
 // the segments that start in its tile. One longer than a tile is folded in pieces, by every tile that it crosses.
 struct line_plan {
-  i64 least_size, most_tiles, segment_cost;
+  i64 min_size, max_tiles, segment_cost;
   i64* open;   // For each tile: the long segment that starts in it, or -1,
   u64* heads;  // the total of that segment's piece,
   u64* rests;  // and the total of the piece of a long segment that started earlier.
@@ -90,7 +91,7 @@ struct tiled_line {
   POOLALGO_DEVICE tiled_line(const segments& split, const line_plan& cut)
       : list(split.get()), segment_cost(cut.segment_cost) {
     const i64 units = list.count > 0 ? list.items + list.count * segment_cost : 0;
-    size = larger(cut.least_size, divide_up(units, cut.most_tiles));
+    size = larger(cut.min_size, divide_up(units, cut.max_tiles));
     tiles = divide_up(units, size);
   }
   POOLALGO_DEVICE i64 tile_of(i64 segment, i64 item) const { return (item + segment * segment_cost) / size; }
@@ -107,10 +108,10 @@ struct tiled_line {
   }
 };
 
-template <int Items, int Loads, int Rounds, class Folder, class... T, class Out>
-POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, const Folder& folder, columns<T...> in,
+template <int Items, int Loads, int Rounds, class Reducer, class... T, class Out>
+POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, const Reducer& reducer, columns<T...> in,
                                   Out out, const sink& result) {
-  using Partial = partial<typename Folder::value>;
+  using Partial = partial<typename Reducer::value>;
   const tiled_line line(split, cut);
   if (grid_thread() == 0) result.commit(line.list.count);
   const i64 tile = grid_thread() / 32;
@@ -118,7 +119,7 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
   const int lane = lane_index();
   const i64 first = line.first_segment(tile), end = line.first_segment(tile + 1);
   const auto fold = [&](span items, int rank, int team) {
-    return fold_lanes(folder, fold_items<Items, Loads, int>(folder, in, line.list.items, items, rank, team), team);
+    return fold_lanes(reducer, fold_items<Items, Loads, int>(reducer, in, line.list.items, items, rank, team), team);
   };
   if (lane == 0) cut.open[tile] = -1;
   __syncwarp();
@@ -143,7 +144,7 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
       if (is_long) {
         cut.open[tile] = segment;
       } else {
-        folder.finish(out, segment, total, items.begin);
+        reducer.finish(out, segment, total, items.begin);
       }
     };
     // What would keep its team busy for many rounds is left to the whole warp.
@@ -159,9 +160,9 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
 }
 
 // Folds the pieces of each long segment: a warp does, or its whole block if they are many.
-template <int Threads, class Folder, class Out>
-POOLALGO_DEVICE void reduce_pieces(const segments& split, const line_plan& cut, const Folder& folder, Out out) {
-  using Partial = partial<typename Folder::value>;
+template <int Threads, class Reducer, class Out>
+POOLALGO_DEVICE void reduce_pieces(const segments& split, const line_plan& cut, const Reducer& reducer, Out out) {
+  using Partial = partial<typename Reducer::value>;
   const tiled_line line(split, cut);
   const auto fold_open = [&](i64 tile, int rank, int team, const auto& fold_team) {
     const i64 segment = cut.open[tile];
@@ -169,11 +170,11 @@ POOLALGO_DEVICE void reduce_pieces(const segments& split, const line_plan& cut, 
     const int later = line.tile_of(segment, items.end - 1) - tile;
     if (team < Threads && later > Threads) return false;
     const Partial* rests = reinterpret_cast<const Partial*>(cut.rests) + tile + 1;
-    const Partial rest = fold_team(fold_stored(folder, rests, later, rank, team));
+    const Partial rest = fold_team(fold_stored(reducer, rests, later, rank, team));
     if (rank == 0) {
       Partial total = reinterpret_cast<const Partial*>(cut.heads)[tile];
-      total.add(folder, rest);
-      folder.finish(out, segment, total, items.begin);
+      total.add(reducer, rest);
+      reducer.finish(out, segment, total, items.begin);
     }
     return true;
   };
@@ -183,11 +184,11 @@ POOLALGO_DEVICE void reduce_pieces(const segments& split, const line_plan& cut, 
   __syncthreads();
   const i64 tile = grid_thread() / 32;
   if (tile < line.tiles && cut.open[tile] >= 0) {
-    const auto by_warp = [&](const Partial& mine) { return fold_lanes(folder, mine, 32); };
+    const auto by_warp = [&](const Partial& mine) { return fold_lanes(reducer, mine, 32); };
     if (!fold_open(tile, lane_index(), 32, by_warp) && lane_index() == 0) left = tile;
   }
   __syncthreads();
-  const auto by_block = [&](const Partial& mine) { return fold_block<Threads>(folder, mine); };
+  const auto by_block = [&](const Partial& mine) { return fold_block<Threads>(reducer, mine); };
   if (left >= 0) fold_open(left, threadIdx.x, Threads, by_block);
 }
 

@@ -1,6 +1,6 @@
 // Folding a span of items with a team of threads. The order of the work is fixed by the span and the team's size.
 //
-// A folder has a `value`; `item(row, position)` to make one, and `moved(value, distance)` to add to that position;
+// A reducer has a `value`; `item(row, position)` to make one, and `moved(value, distance)` to add to that position;
 // `operator()` to combine two, which may be one that `commutes`; and `follow(a, b)` for a `b` known to come later.
 #pragma once
 
@@ -27,27 +27,27 @@ struct partial {
 };
 
 // Lane 0 of each team of neighbouring lanes gets the team's total. The whole warp must call it.
-template <class Folder, class Value>
-POOLALGO_DEVICE partial<Value> fold_lanes(const Folder& folder, partial<Value> total, int team) {
+template <class Reducer, class Value>
+POOLALGO_DEVICE partial<Value> fold_lanes(const Reducer& reducer, partial<Value> total, int team) {
   // A lane whose partner is in another team, or past the warp's end, gets a total that lane 0 never reads.
-  for (int distance = 1; distance < team; distance *= 2) total.add(folder, from_lane(total, threadIdx.x + distance));
+  for (int distance = 1; distance < team; distance *= 2) total.add(reducer, from_lane(total, threadIdx.x + distance));
   return total;
 }
 
 // Thread 0 gets the block's total. Two calls need a barrier between them.
-template <int Threads, class Folder, class Value>
-POOLALGO_DEVICE partial<Value> fold_block(const Folder& folder, partial<Value> total) {
+template <int Threads, class Reducer, class Value>
+POOLALGO_DEVICE partial<Value> fold_block(const Reducer& reducer, partial<Value> total) {
   constexpr int warps = Threads / 32;
   __shared__ partial<Value> of_warp[warps];
-  total = fold_lanes(folder, total, 32);
+  total = fold_lanes(reducer, total, 32);
   if (lane_index() == 0) of_warp[threadIdx.x / 32] = total;
   __syncthreads();
   if (threadIdx.x >= 32) return total;
-  return fold_lanes(folder, threadIdx.x < warps ? of_warp[threadIdx.x] : partial<Value>{}, warps);
+  return fold_lanes(reducer, threadIdx.x < warps ? of_warp[threadIdx.x] : partial<Value>{}, warps);
 }
 
 // Which of `units` units one member of a team takes: every `stride`th from `begin`. Neighbours read neighbouring
-// units where the order is free, and otherwise each takes one stretch.
+// units where the order is free, and otherwise each takes one run.
 template <bool AnyOrder, class Index>
 struct share {
   Index begin, end, stride;
@@ -62,13 +62,13 @@ struct share {
 };
 
 // One member's share of `count` totals that were stored earlier.
-template <class Folder, class Value>
-POOLALGO_DEVICE partial<Value> fold_stored(const Folder& folder, const partial<Value>* stored, int count, int rank,
+template <class Reducer, class Value>
+POOLALGO_DEVICE partial<Value> fold_stored(const Reducer& reducer, const partial<Value>* stored, int count, int rank,
                                            int team) {
-  const share<Folder::commutes, int> mine(count, rank, team);
+  const share<Reducer::commutes, int> mine(count, rank, team);
   partial<Value> total{};
 #pragma unroll 4
-  for (int i = mine.begin; i < mine.end; i += mine.stride) total.add(folder, partial<Value>(stored[i]));
+  for (int i = mine.begin; i < mine.end; i += mine.stride) total.add(reducer, partial<Value>(stored[i]));
   return total;
 }
 
@@ -88,14 +88,14 @@ struct alignas(pack<T, N>) word_pack {
 //
 // It reads packs of Items, Loads at a time. A pack starts at a multiple of Items wherever the columns lie in memory,
 // so a view's alignment does not change a float sum.
-template <int Items, int Loads, class Index, class Folder, class... T>
-POOLALGO_DEVICE auto fold_items(const Folder& folder, columns<T...> in, i64 n, span items, Index rank, Index team) {
-  using Value = typename Folder::value;
-  const auto follow = [&](const Value& a, const Value& b) { return folder.follow(a, b); };
+template <int Items, int Loads, class Index, class Reducer, class... T>
+POOLALGO_DEVICE auto fold_items(const Reducer& reducer, columns<T...> in, i64 n, span items, Index rank, Index team) {
+  using Value = typename Reducer::value;
+  const auto follow = [&](const Value& a, const Value& b) { return reducer.follow(a, b); };
   const i64 base = items.begin & -Items;
   const Index begin = items.begin - base, end = items.end - base;
   for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(in.pointers) += base; });
-  const share<Folder::commutes, Index> mine(divide_up<Index>(end, Items), rank, team);
+  const share<Reducer::commutes, Index> mine(divide_up<Index>(end, Items), rank, team);
 
   partial<Value> total{};
   Index next = mine.begin;
@@ -104,14 +104,14 @@ POOLALGO_DEVICE auto fold_items(const Folder& folder, columns<T...> in, i64 n, s
     partial<Value> found{};
     if (is_inside || (first >= begin && first + Items <= end)) {
 #pragma unroll
-      for (int u = 0; u < Items; ++u) found.add(follow, folder.item(row_at(u), u));
+      for (int u = 0; u < Items; ++u) found.add(follow, reducer.item(row_at(u), u));
     } else {
 #pragma unroll
       for (int u = 0; u < Items; ++u) {
-        if (first + u >= begin && first + u < end) found.add(follow, folder.item(row_at(u), u));
+        if (first + u >= begin && first + u < end) found.add(follow, reducer.item(row_at(u), u));
       }
     }
-    if (found.present) total.add(follow, folder.moved(found.value, base + first));
+    if (found.present) total.add(follow, reducer.moved(found.value, base + first));
     next += mine.stride;
   };
   const auto packed = bit_cast<columns<word_pack<T, Items>...>>(in);

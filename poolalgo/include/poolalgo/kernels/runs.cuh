@@ -38,13 +38,13 @@ POOLALGO_DEVICE void prefetch_tile(i64 tile, i64 n, Columns... from) {
   if (first + Tiling::tile_items <= n) (prefetch_rows<Tiling::threads>(from, first, Tiling::tile_items), ...);
 }
 
-// A warp's stretch of keys and its heads.
+// A warp's tile of keys and its heads.
 template <class Tiling, class... Key>
-class run_stretch {
+class warp_runs {
  public:
   // Only starts the loads, so that the caller's own can go out before anything waits for these.
   template <class Heads>
-  POOLALGO_DEVICE run_stretch(const Heads& source, i64 tile, i64 n)
+  POOLALGO_DEVICE warp_runs(const Heads& source, i64 tile, i64 n)
       : start(Tiling::warp_start(tile)),
         filled(Tiling::filled(start, n)),
         with_end_(Tiling::filled(start, n + 1)),
@@ -88,9 +88,9 @@ class run_stretch {
   // Stores the keys after `earlier` others, and calls store(rank, run) for the run that each head closes.
   template <class Store>
   POOLALGO_DEVICE void store_runs(i64 earlier, columns<Key...> to, i64 capacity, Store store) const {
-    store_stretch(earlier, count - (with_end_ - filled), capacity,
-                  [&](int i, i64 run) { to.store(run, staged_keys()[i]); });
-    store_stretch(earlier - 1, count, capacity, [&](int i, i64 run) {
+    store_run(earlier, count - (with_end_ - filled), capacity,
+              [&](int i, i64 run) { to.store(run, staged_keys()[i]); });
+    store_run(earlier - 1, count, capacity, [&](int i, i64 run) {
       if (run >= 0) store(i, run);
     });
   }
@@ -113,7 +113,7 @@ class run_stretch {
 
 template <class Tiling, class Count, int Ahead, class Heads, class Op, class Values, class... Key, class Totals>
 POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op, Values values,
-                                 columns<Key...> keys_out, Totals totals, const sink& end, chain_state state) {
+                                 columns<Key...> keys_out, Totals totals, const sink& end, lookback_state state) {
   using value = typename Op::value;
   using carried = since_head<Count, value>;
   __shared__ staging_of<Tiling::warp_items, value> stages[Tiling::warps];
@@ -121,33 +121,33 @@ POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op,
 
   const i64 n = rows.get();
   const restarting<Op> across{op};
-  tile_chain<Tiling, carried, restarting<Op>> chain(state, n + 1, carried{}, across);
+  decoupled_lookback<Tiling, carried, restarting<Op>> lookback(state, n + 1, carried{}, across);
   const auto reduce_tile = [&](i64 tile) {
-    run_stretch<Tiling, Key...> runs(source, tile, n);
+    warp_runs<Tiling, Key...> runs(source, tile, n);
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, values, runs.start, runs.filled);
     prefetch_tile<Tiling, Ahead>(tile, n, source.keys, values);
     runs.find_heads(source);
-    const value total = scan_stretch<Tiling, true>(items, runs.heads, op);
-    shift_stretch<Tiling>(items, total);
+    const value total = scan_warp_tile<Tiling, true>(items, runs.heads, op);
+    shift_warp_tile<Tiling>(items, total);
     runs.stage_heads(stage, [&](int i) { return items[i]; });
 
-    // The first head closes a run that began in an earlier stretch, and may have no item in this one.
+    // The first head closes a run that began in an earlier warp tile, and may have no item in this one.
     const bool starts_with_head = from_lane(runs.heads, 0) & 1;
-    const carried before = chain.prefix(tile, {static_cast<Count>(runs.count), total});
+    const carried before = lookback.prefix(tile, {static_cast<Count>(runs.count), total});
     runs.store_runs(before.heads, keys_out, end.capacity, [&](int rank, i64 run) {
       value closed = stage[rank];
       if (rank == 0) closed = starts_with_head ? before.total : op(before.total, closed);
       op.store(totals, run, closed);
     });
   };
-  chain.run(reduce_tile, [&](const carried& all) { end.commit(all.heads - 1); });
+  lookback.run(reduce_tile, [&](const carried& all) { end.commit(all.heads - 1); });
 }
 
 // A run's length is the distance between two heads. `lengths` has one column, or none if they are not wanted.
 template <class Tiling, class Count, int Ahead, class Heads, class... Key, class... Length>
 POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key...> keys_out, columns<Length...> lengths,
-                                 const sink& end, chain_state state) {
+                                 const sink& end, lookback_state state) {
   using carried = since_head<Count, Count>;
   __shared__ staging<Tiling::warp_items, u16> stages[Tiling::warps];
   auto& stage = stages[Tiling::warp()];
@@ -156,15 +156,15 @@ POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key..
   const i64 n = rows.get();
   const add_counts add;
   const restarting<add_counts> across{add};
-  tile_chain<Tiling, carried, restarting<add_counts>> chain(state, n + 1, carried{}, across);
+  decoupled_lookback<Tiling, carried, restarting<add_counts>> lookback(state, n + 1, carried{}, across);
   const auto encode_tile = [&](i64 tile) {
-    run_stretch<Tiling, Key...> runs(source, tile, n);
+    warp_runs<Tiling, Key...> runs(source, tile, n);
     prefetch_tile<Tiling, Ahead>(tile, n, source.keys);
     runs.find_heads(source);
     runs.stage_heads(stage, [](int i) { return row<u16>{u16(Tiling::place(i))}; });
     __syncwarp();
     const Count open = Tiling::warp_items - (runs.count > 0 ? places[runs.count - 1] : 0);
-    const carried before = chain.prefix(tile, {static_cast<Count>(runs.count), open});
+    const carried before = lookback.prefix(tile, {static_cast<Count>(runs.count), open});
     runs.store_runs(before.heads, keys_out, end.capacity, [&](int rank, i64 run) {
       if constexpr (sizeof...(Length) > 0) {
         const Count size = rank == 0 ? before.total + places[0] : places[rank] - places[rank - 1];
@@ -172,7 +172,7 @@ POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key..
       }
     });
   };
-  chain.run(encode_tile, [&](const carried& all) { end.commit(all.heads - 1); });
+  lookback.run(encode_tile, [&](const carried& all) { end.commit(all.heads - 1); });
 }
 
 }  // namespace poolalgo::detail

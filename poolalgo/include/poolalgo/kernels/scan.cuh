@@ -1,4 +1,4 @@
-// Scans in one pass. Each warp scans its stretch in registers, and puts the look-back's prefix in front. Segments are
+// Scans in one pass. Each warp scans its tile in registers, and puts the look-back's prefix in front. Segments are
 // flags on the flat array, so their lengths do not affect the balance of the work.
 #pragma once
 
@@ -9,7 +9,7 @@
 
 namespace poolalgo::detail {
 
-// What a stretch passes on when scans start anew at heads: how many it has, and the total from the last one on.
+// What a tile passes on when scans start anew at heads: how many it has, and the total from the last one on.
 template <class Count, class Value>
 struct since_head {
   Count heads;
@@ -28,9 +28,9 @@ struct restarting {
   }
 };
 
-// The inclusive scan of a warp's stretch, in place, starting anew at `heads`. Returns its last item.
+// The inclusive scan of a warp's tile, in place, starting anew at `heads`. Returns its last item.
 template <class Tiling, bool HasHeads, class Value, class Op>
-POOLALGO_DEVICE Value scan_stretch(Value (&items)[Tiling::items], u32 heads, const Op& op) {
+POOLALGO_DEVICE Value scan_warp_tile(Value (&items)[Tiling::items], u32 heads, const Op& op) {
   const int lane = Tiling::lane();
   Value carry = items[0];
 #pragma unroll
@@ -55,9 +55,9 @@ POOLALGO_DEVICE Value scan_stretch(Value (&items)[Tiling::items], u32 heads, con
   return carry;
 }
 
-// Moves each item of a warp's stretch one place on, with `first` in front.
+// Moves each item of a warp's tile one place on, with `first` in front.
 template <class Tiling, class Value>
-POOLALGO_DEVICE void shift_stretch(Value (&items)[Tiling::items], Value first) {
+POOLALGO_DEVICE void shift_warp_tile(Value (&items)[Tiling::items], Value first) {
 #pragma unroll
   for (int round = 0; round < Tiling::packs; ++round) {
     Value* own = items + round * Tiling::width;
@@ -77,37 +77,37 @@ POOLALGO_DEVICE void load_lifted(typename Op::value (&items)[Tiling::items], In 
 }
 
 template <class Tiling, class Count, class Op, class In, class Out>
-POOLALGO_DEVICE void scan(length rows, const Op& op, In in, Out out, i64 exclusive, chain_state state) {
+POOLALGO_DEVICE void scan(length rows, const Op& op, In in, Out out, i64 exclusive, lookback_state state) {
   using value = typename Op::value;
   value seed = op.initial();
   if constexpr (Op::is_named) {
     if (!op.has_init) seed = op.identity();
   }
   const i64 n = rows.get();
-  tile_chain<Tiling, value, Op> chain(state, n, seed, op);
-  chain.run([&](i64 tile) {
+  decoupled_lookback<Tiling, value, Op> lookback(state, n, seed, op);
+  lookback.run([&](i64 tile) {
     const i64 start = Tiling::warp_start(tile);
     const int filled = Tiling::filled(start, n);
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, in, start, filled);
-    const value before = chain.prefix(tile, scan_stretch<Tiling, false>(items, 0, op));
+    const value before = lookback.prefix(tile, scan_warp_tile<Tiling, false>(items, 0, op));
 #pragma unroll
     for (value& item : items) item = op(before, item);
-    if (exclusive) shift_stretch<Tiling>(items, start == 0 ? op.initial() : before);
+    if (exclusive) shift_warp_tile<Tiling>(items, start == 0 ? op.initial() : before);
     store_rows<Tiling>(out, start, filled, [&](int i) { return convert_row<typename Out::row_type>(items[i]); });
   });
 }
 
 template <class Tiling, class Count, class Op, class In, class Out, class Heads>
 POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, Out out, const Heads& source,
-                                   i64 exclusive, chain_state state) {
+                                   i64 exclusive, lookback_state state) {
   using value = typename Op::value;
   using carried = since_head<u32, value>;  // A warp's heads count as one, so this cannot wrap.
   constexpr bool has_outside = is_same<Heads, marked_heads>;
   const i64 n = rows.get() * width;
   const restarting<Op> across{op};
-  tile_chain<Tiling, carried, restarting<Op>> chain(state, n, carried{}, across);
-  chain.run([&](i64 tile) {
+  decoupled_lookback<Tiling, carried, restarting<Op>> lookback(state, n, carried{}, across);
+  lookback.run([&](i64 tile) {
     const i64 start = Tiling::warp_start(tile);
     const int filled = Tiling::filled(start, n);
     value items[Tiling::items];
@@ -122,9 +122,9 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, 
         if (heads >> i & 1) items[i] = op(initial, items[i]);
       }
     }
-    const value total = scan_stretch<Tiling, true>(items, heads, op);
+    const value total = scan_warp_tile<Tiling, true>(items, heads, op);
     const int first_head = __reduce_min_sync(all_lanes, heads ? Tiling::place(__ffs(heads) - 1) : Tiling::warp_items);
-    const value before = chain.prefix(tile, {first_head < Tiling::warp_items, total}).total;
+    const value before = lookback.prefix(tile, {first_head < Tiling::warp_items, total}).total;
 
     const u32 continued = Tiling::below(first_head);
 #pragma unroll
@@ -132,7 +132,7 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, 
       if (continued >> i & 1) items[i] = op(before, items[i]);
     }
     if (exclusive) {
-      shift_stretch<Tiling>(items, before);
+      shift_warp_tile<Tiling>(items, before);
       const value initial = op.initial();
 #pragma unroll
       for (int i = 0; i < Tiling::items; ++i) {
@@ -152,10 +152,10 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, 
 
 // The exclusive sum of the counts and one more item.
 template <class Tiling, class Count, class In, class Out>
-POOLALGO_DEVICE void offsets(length rows, columns<In> counts, columns<Out> out, const sink& end, chain_state state) {
+POOLALGO_DEVICE void offsets(length rows, columns<In> counts, columns<Out> out, const sink& end, lookback_state state) {
   const i64 n = rows.get();
   const add_counts add;
-  tile_chain<Tiling, u64, add_counts> chain(state, n + 1, 0, add);
+  decoupled_lookback<Tiling, u64, add_counts> lookback(state, n + 1, 0, add);
   const auto scan_tile = [&](i64 tile) {
     const i64 start = Tiling::warp_start(tile);
     const auto loaded = load_rows<Tiling>(counts, start, Tiling::filled(start, n));
@@ -168,13 +168,13 @@ POOLALGO_DEVICE void offsets(length rows, columns<In> counts, columns<Out> out, 
       items[i] = larger(count, 0ll);
     }
     if (negative < 0) end.faults.note(fault::negative_count, negative);
-    const u64 total = scan_stretch<Tiling, false>(items, 0, add);
-    shift_stretch<Tiling>(items, u64(0));
-    const u64 before = chain.prefix(tile, total);
+    const u64 total = scan_warp_tile<Tiling, false>(items, 0, add);
+    shift_warp_tile<Tiling>(items, u64(0));
+    const u64 before = lookback.prefix(tile, total);
     store_rows<Tiling>(out, start, Tiling::filled(start, smaller(n + 1, end.capacity)),
                        [&](int i) { return row<Out>{static_cast<Out>(before + items[i])}; });
   };
-  chain.run(scan_tile, [&](u64) { end.commit(n + 1); });
+  lookback.run(scan_tile, [&](u64) { end.commit(n + 1); });
 }
 
 }  // namespace poolalgo::detail

@@ -6,18 +6,18 @@ namespace poolalgo::detail {
 
 // A binary search whose steps depend on the length alone, so that a thread runs Items of them side by side and never
 // leaves the table. The keys that the first steps can meet are kept in shared memory, as a heap.
-template <int Items, int MostLevels, bool Right, class Index, class Order, class Keys, class Out>
+template <int Items, int MaxLevels, bool Right, class Index, class Order, class Keys, class Out>
 POOLALGO_DEVICE void searchsorted(length sorted_rows, Keys sorted, length rows, i64 width, Keys queries,
                                   const Order& order, Out* out) {
   using key = typename Order::key;
-  __shared__ key heap[1 << MostLevels];
+  __shared__ key heap[1 << MaxLevels];
   const Index size = sorted_rows.get();
   const i64 n = rows.get() * width, start = blockIdx.x * i64(blockDim.x * Items);
   if (start >= n) return;
 
   // No more levels than this block's queries pay for.
   int levels = 0;
-  for (Index left = size; left > 1 && levels < MostLevels && (i64(gridDim.x) << levels) < n; left -= left / 2) ++levels;
+  for (Index left = size; left > 1 && levels < MaxLevels && (i64(gridDim.x) << levels) < n; left -= left / 2) ++levels;
   for (int node = threadIdx.x + 1; node < 1 << levels; node += blockDim.x) {
     Index low = 0, left = size;
     for (int bit = 30 - __clz(node); bit >= 0; --bit, left -= left / 2) low += node >> bit & 1 ? left / 2 : 0;

@@ -30,7 +30,7 @@ struct discard {};
 
 template <class Tiling, class Count, class Test, class Tested, class Moved, class Rest, class... T>
 POOLALGO_DEVICE void select(length rows, const Test& test, Tested tested, Moved moved, const side<T...>& kept,
-                            const Rest& rest, chain_state state) {
+                            const Rest& rest, lookback_state state) {
   constexpr bool by_position = is_same<Moved, positions>, keeps_rest = !is_same<Rest, discard>;
   constexpr int last = Tiling::warp_items - 1;
   using stage_type = conditional<by_position, staging<last + 1, u16>, staging<last + 1, T...>>;
@@ -39,7 +39,7 @@ POOLALGO_DEVICE void select(length rows, const Test& test, Tested tested, Moved 
 
   const i64 n = rows.get();
   const add_counts add;
-  tile_chain<Tiling, Count, add_counts> chain(state, n, 0, add);
+  decoupled_lookback<Tiling, Count, add_counts> lookback(state, n, 0, add);
   const auto select_tile = [&](i64 tile) {
     const i64 start = Tiling::warp_start(tile);
     const int filled = Tiling::filled(start, n);
@@ -73,7 +73,7 @@ POOLALGO_DEVICE void select(length rows, const Test& test, Tested tested, Moved 
       }
     }
 
-    const i64 before = chain.prefix(tile, count);
+    const i64 before = lookback.prefix(tile, count);
     const auto staged = [&](int at) -> row<T...> {
       if constexpr (by_position) {
         return {static_cast<T>(start + stage[at].first)...};
@@ -81,13 +81,13 @@ POOLALGO_DEVICE void select(length rows, const Test& test, Tested tested, Moved 
         return stage[at];
       }
     };
-    store_stretch(before, count, kept.end.capacity, [&](int i, i64 at) { kept.to.store(at, staged(i)); });
+    store_run(before, count, kept.end.capacity, [&](int i, i64 at) { kept.to.store(at, staged(i)); });
     if constexpr (keeps_rest) {
       const auto store = [&](int i, i64 at) { rest.to.store(at, staged(last - i)); };
-      store_stretch(start - before, filled - count, rest.end.capacity, store);
+      store_run(start - before, filled - count, rest.end.capacity, store);
     }
   };
-  chain.run(select_tile, [&](i64 total) {
+  lookback.run(select_tile, [&](i64 total) {
     kept.end.commit(total);
     if constexpr (keeps_rest) rest.end.commit(n - total);
   });

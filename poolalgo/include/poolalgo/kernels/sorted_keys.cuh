@@ -17,7 +17,7 @@ struct row_order {
   }
 };
 
-// Compares images: by the first column, then by the second.
+// Compares radix keys: by the first column, then by the second.
 template <class... Bits>
 POOLALGO_DEVICE bool comes_before(const row<Bits...>& a, const row<Bits...>& b) {
   if constexpr (sizeof...(Bits) == 1) {

@@ -5,8 +5,8 @@
 
 namespace poolalgo::detail {
 
-// Each warp takes one stretch of the tile, in Packs rounds. In a round each lane takes Width neighbours, so the warp
-// moves whole lines. A thread's item `i` is in round i / Width.
+// Each warp takes one part of the tile, its warp tile, in Packs rounds. In a round each lane takes Width neighbours, so
+// the warp moves whole lines. A thread's item `i` is in round i / Width.
 template <int Threads, int Width, int Packs>
 struct tiling {
   static constexpr int threads = Threads, warps = Threads / 32, width = Width, packs = Packs;
@@ -18,9 +18,9 @@ struct tiling {
   static POOLALGO_DEVICE int warp() { return threadIdx.x / 32; }
   static POOLALGO_DEVICE i64 tiles(i64 n) { return divide_up<u64>(n, tile_items); }
   static POOLALGO_DEVICE i64 warp_start(i64 tile) { return tile * tile_items + warp() * warp_items; }
-  // Where the thread's item `i` is in its warp's stretch.
+  // Where the thread's item `i` is in its warp's tile.
   static POOLALGO_DEVICE int place(int i) { return lane() * Width + i / Width * round_items + i % Width; }
-  // How much of the stretch at `start` lies below `n`.
+  // How much of the warp tile at `start` lies below `n`.
   static POOLALGO_DEVICE int filled(i64 start, i64 n) { return larger(0ll, smaller<i64>(n - start, warp_items)); }
   static POOLALGO_DEVICE u32 of_round(flags all, int round) { return all >> round * Width & ((1u << Width) - 1); }
 
@@ -154,7 +154,7 @@ struct staging {
 // Calls store(i, first + i) across the warp for i below `count`, as far as `capacity` allows. The lanes line up with
 // the target's lines, so that few are written in two parts.
 template <class Store>
-POOLALGO_DEVICE void store_stretch(i64 first, int count, i64 capacity, Store store) {
+POOLALGO_DEVICE void store_run(i64 first, int count, i64 capacity, Store store) {
   const int end = larger(0ll, smaller<i64>(count, capacity - first));
 #pragma unroll 4
   for (int i = static_cast<int>(lane_index()) - static_cast<int>(first & 31); i < end; i += 32) {

@@ -1,4 +1,4 @@
-// The k least images of each row. Cut a row into groups: its k best items all lie in the k groups with the best
+// The k least radix keys of each row. Cut a row into groups: its k best items all lie in the k groups with the best
 // minima, if ties go by position on both levels. So one read builds a tree of minima, and a block walks down it,
 // keeping k nodes a level. No step's cost depends on how the keys are spread.
 #pragma once
@@ -33,7 +33,7 @@ struct top_k_result {
   }
 };
 
-// The least image of each Group neighbours of the level `shift`. Each lane reads a piece of up to 16 bytes.
+// The least radix key of each Group neighbours of the level `shift`. Each lane reads a piece of up to 16 bytes.
 template <int Group, int Unroll, class Bits, class Order>
 POOLALGO_DEVICE void group_minima(const key_rows& shape, i64 shift, const Bits* keys, Order order, Bits* minima,
                                   const sink& groups) {
@@ -96,15 +96,16 @@ struct block_counter {
   }
 };
 
-// Calls keep(u, slot) for the `wanted` least of the block's images, which each warp holds striped. Among equal ones
+// Calls keep(u, slot) for the `wanted` least of the block's radix keys, which each warp holds striped. Among equal ones
 // the first are kept, and slots follow the same order.
-template <int Bits, int Threads, int Items, class Image, class Keep>
-POOLALGO_DEVICE void keep_least(const Image (&images)[Items], u32 wanted, block_counter<Threads>& counter, Keep keep) {
-  Image bound = 0;  // Bit by bit, the greatest with at most `wanted` images below it.
-  for (Image bit = Image(1) << (Bits - 1); bit != 0; bit >>= 1) {
+template <int Bits, int Threads, int Items, class RadixKey, class Keep>
+POOLALGO_DEVICE void keep_least(const RadixKey (&radix_keys)[Items], u32 wanted, block_counter<Threads>& counter,
+                                Keep keep) {
+  RadixKey bound = 0;  // Bit by bit, the greatest with at most `wanted` radix keys below it.
+  for (RadixKey bit = RadixKey(1) << (Bits - 1); bit != 0; bit >>= 1) {
     u32 below = 0;
 #pragma unroll
-    for (int u = 0; u < Items; ++u) below += images[u] < (bound | bit);
+    for (int u = 0; u < Items; ++u) below += radix_keys[u] < (bound | bit);
     below = counter.sum(below);
     if (below <= wanted) bound |= bit;
     if (below == wanted) break;
@@ -113,14 +114,15 @@ POOLALGO_DEVICE void keep_least(const Image (&images)[Items], u32 wanted, block_
   static_assert(Threads * Items < 1 << 16, "two counts share a word");
   u32 counts = 0, before;
 #pragma unroll
-  for (int u = 0; u < Items; ++u) counts += images[u] < bound ? 1 : images[u] == bound ? 1 << 16 : 0;
+  for (int u = 0; u < Items; ++u) counts += radix_keys[u] < bound ? 1 : radix_keys[u] == bound ? 1 << 16 : 0;
   const u32 ties = wanted - (counter.sum(counts, &before) & 0xffff), lower_lanes = lanes_before();
   u32 less_before = before & 0xffff, equal_before = before >> 16;
 #pragma unroll
   for (int u = 0; u < Items; ++u) {
-    const u32 less = __ballot_sync(all_lanes, images[u] < bound), equal = __ballot_sync(all_lanes, images[u] == bound);
+    const u32 less = __ballot_sync(all_lanes, radix_keys[u] < bound),
+              equal = __ballot_sync(all_lanes, radix_keys[u] == bound);
     const u32 tie = equal_before + __popc(equal & lower_lanes);
-    if (images[u] < bound || (images[u] == bound && tie < ties)) {
+    if (radix_keys[u] < bound || (radix_keys[u] == bound && tie < ties)) {
       keep(u, less_before + __popc(less & lower_lanes) + smaller(tie, ties));
     }
     less_before += __popc(less);
@@ -129,17 +131,18 @@ POOLALGO_DEVICE void keep_least(const Image (&images)[Items], u32 wanted, block_
 }
 
 // A bitonic network with all comparisons in one direction, so that it needs no padding to a power of two.
-template <int Threads, class Image>
-POOLALGO_DEVICE void sort_kept(Image* images, i64* positions, int count) {
+template <int Threads, class RadixKey>
+POOLALGO_DEVICE void sort_kept(RadixKey* radix_keys, i64* positions, int count) {
   for (int run = 1; run < count; run *= 2) {
     for (int gap = run; gap > 0; gap /= 2) {
       for (int pair = threadIdx.x; pair < count; pair += Threads) {
         const int i = 2 * pair - (pair & (gap - 1)), j = i ^ (gap == run ? 2 * run - 1 : gap);
         if (i >= count) break;
         if (j >= count) continue;
-        const Image a = images[i], b = images[j];
+        const RadixKey a = radix_keys[i], b = radix_keys[j];
         const i64 a_at = positions[i], b_at = positions[j];
-        if (b < a || (b == a && b_at < a_at)) images[i] = b, images[j] = a, positions[i] = b_at, positions[j] = a_at;
+        if (b < a || (b == a && b_at < a_at))
+          radix_keys[i] = b, radix_keys[j] = a, positions[i] = b_at, positions[j] = a_at;
       }
       __syncthreads();
     }
@@ -148,9 +151,9 @@ POOLALGO_DEVICE void sort_kept(Image* images, i64* positions, int count) {
 
 template <class Bits>
 struct minima_tree {
-  static constexpr int most_levels = 12;
+  static constexpr int max_levels = 12;
   i64 levels, shift;  // A node has 2^shift children.
-  const Bits* minima[most_levels];
+  const Bits* minima[max_levels];
 };
 
 // One block a row. The top level, and the children of k nodes, are at most Threads * Items. Shared memory holds three
@@ -158,12 +161,12 @@ struct minima_tree {
 template <int Threads, int Items, class Bits, class Order, class Result>
 POOLALGO_DEVICE void top_k(const key_rows& shape, columns<Bits> keys, Order order, const minima_tree<Bits>& tree,
                            const Result& result) {
-  using Image = conditional<sizeof(Bits) == 8, u64, u32>;
+  using RadixKey = conditional<sizeof(Bits) == 8, u64, u32>;
   extern __shared__ i64 kept_words[];
   __shared__ u32 totals[2][32];
   block_counter<Threads> counter{totals};
   const int k = result.k, shift = tree.shift, first = threadIdx.x / 32 * 32 * Items + lane_index();
-  Image* const kept_images = reinterpret_cast<Image*>(kept_words + 2 * k);
+  RadixKey* const kept_radix_keys = reinterpret_cast<RadixKey*>(kept_words + 2 * k);
   const i64 rows = shape.rows.get(), width = shape.width.get();
   result.commit(shape);
   if (smaller<i64>(k, width) == 0) return;
@@ -179,25 +182,25 @@ POOLALGO_DEVICE void top_k(const key_rows& shape, columns<Bits> keys, Order orde
         return item >> shift < kept ? (parents[item >> shift] << shift) + (item & ((1 << shift) - 1)) : nodes;
       };
       // What lies past the end comes last among the candidates, so it loses every tie.
-      Image images[Items];
+      RadixKey radix_keys[Items];
       const Bits padding = level == 0 ? order.last() : Bits(~Bits(0));
 #pragma unroll
       for (int u = 0; u < Items; ++u) {
         const i64 at = position(first + 32 * u);
-        images[u] = at < nodes ? from[at] : padding;
+        radix_keys[u] = at < nodes ? from[at] : padding;
       }
 #pragma unroll
-      for (int u = 0; u < Items; ++u) images[u] = level == 0 ? order(Bits(images[u])) : images[u];
+      for (int u = 0; u < Items; ++u) radix_keys[u] = level == 0 ? order(Bits(radix_keys[u])) : radix_keys[u];
 
       const int wanted = smaller<i64>(k, nodes);
-      keep_least<8 * sizeof(Bits)>(images, wanted, counter, [&](int u, int slot) {
+      keep_least<8 * sizeof(Bits)>(radix_keys, wanted, counter, [&](int u, int slot) {
         kept_words[level % 2 * k + slot] = position(first + 32 * u);
-        kept_images[slot] = images[u];
+        kept_radix_keys[slot] = radix_keys[u];
       });
       kept = wanted;
       __syncthreads();
     }
-    sort_kept<Threads>(kept_images, kept_words, kept);
+    sort_kept<Threads>(kept_radix_keys, kept_words, kept);
     for (int rank = threadIdx.x; rank < kept; rank += Threads) result.write(keys, width, row, rank, kept_words[rank]);
     __syncthreads();
   }
@@ -216,14 +219,14 @@ struct shortlist {
 };
 
 template <class Bits, class Order>
-POOLALGO_DEVICE void shortlist_images(const key_rows& shape, const Bits* keys, Order order, shortlist list,
-                                      Bits* images) {
+POOLALGO_DEVICE void shortlist_radix_keys(const key_rows& shape, const Bits* keys, Order order, shortlist list,
+                                          Bits* radix_keys) {
   const i64 per_row = list.k << list.shift, n = shape.rows.get() * per_row;
   const i64 width = shape.width.get(), groups = shape.nodes(list.shift);
   for (i64 i = grid_thread(); i < n; i += grid_threads()) {
     const i64 row = i / per_row, item = i % per_row,
               at = item >> list.shift < groups ? list.position(row, item) : width;
-    images[i] = at < width ? order(keys[row * width + at]) : Bits(~Bits(0));
+    radix_keys[i] = at < width ? order(keys[row * width + at]) : Bits(~Bits(0));
   }
 }
 

@@ -26,43 +26,45 @@ struct tile_storage {
   u64 varying[tile_warps];
 };
 
-template <class Image, int Most>
+template <class RadixKey, int MaxItems>
 struct sort_tile {
   static constexpr int origin_bits = 23;  // While ranking, the bits above hold an item's rank in its warp.
   static constexpr u32 no_origin = (1u << origin_bits) - 1;
 
   tile_storage& storage;
-  const int items;  // For each thread, at most Most. A warp holds a stretch of the tile, striped over its lanes.
-  Image images[Most];
-  u32 origins[Most];
+  const int items;  // For each thread, at most MaxItems. A warp holds one part of the tile, striped over its lanes.
+  RadixKey radix_keys[MaxItems];
+  u32 origins[MaxItems];
 
   // Item u is 32 * u further on.
   POOLALGO_DEVICE int first_position() const { return threadIdx.x / 32 * items * 32 + lane_index(); }
   // How far this thread's items reach, in a tile that starts at item `first` of n.
   POOLALGO_DEVICE int reach(u32 first, u32 n) const { return smaller<int>(n - first - first_position(), 32 * items); }
-  POOLALGO_DEVICE Image* staged_images() const {
+  POOLALGO_DEVICE RadixKey* staged_radix_keys() const {
     extern __shared__ __align__(16) u8 dynamic_shared[];
-    return reinterpret_cast<Image*>(dynamic_shared);
+    return reinterpret_cast<RadixKey*>(dynamic_shared);
   }
-  POOLALGO_DEVICE u32* staged_origins() const { return reinterpret_cast<u32*>(staged_images() + items * tile_threads); }
+  POOLALGO_DEVICE u32* staged_origins() const {
+    return reinterpret_cast<u32*>(staged_radix_keys() + items * tile_threads);
+  }
 
   // Takes the items from `first` on of the n that start at `begin`. Returns the bits in which any of the tile's
-  // images differs from that of item 0.
-  POOLALGO_DEVICE Image load(const any_keys<Image>& keys, i64 begin, u32 first, u32 n) {
-    const Image reference = keys.image_at(begin);
+  // radix keys differs from that of item 0.
+  POOLALGO_DEVICE RadixKey load(const any_keys<RadixKey>& keys, i64 begin, u32 first, u32 n) {
+    const RadixKey reference = keys.radix_key_at(begin);
     const int left = reach(first, n);
-    keys.load(images, begin + first + first_position(), 32, left);
-    Image differing = 0;
+    keys.load(radix_keys, begin + first + first_position(), 32, left);
+    RadixKey differing = 0;
 #pragma unroll
-    for (int u = 0; u < Most; ++u) {
+    for (int u = 0; u < MaxItems; ++u) {
       origins[u] = 32 * u < left ? first + first_position() + 32 * u : no_origin;
-      if (32 * u < left) differing |= images[u] ^ reference;
+      if (32 * u < left) differing |= radix_keys[u] ^ reference;
     }
     const u64 of_warp = or_of_warp(differing);
     if (lane_index() == 0) storage.varying[threadIdx.x / 32] = of_warp;
     __syncthreads();
-    const Image varying = or_of_warp(Image(storage.varying[lane_index() % tile_warps]));
-    if (threadIdx.x == 0) keys.check_promise(varying | (reference ^ Image(keys.flip)));
+    const RadixKey varying = or_of_warp(RadixKey(storage.varying[lane_index() % tile_warps]));
+    if (threadIdx.x == 0) keys.check_promise(varying | (reference ^ RadixKey(keys.flip)));
     return varying;
   }
 
@@ -76,8 +78,8 @@ struct sort_tile {
     for (int digit = 0; digit < radix; digit += 32) counters[digit + lane_index()] = 0;
     __syncwarp();
 #pragma unroll
-    for (int u = 0; u < Most && u < items; ++u) {
-      const u32 digit = u32(images[u] >> shift) % radix, same = lanes_with(digit);
+    for (int u = 0; u < MaxItems && u < items; ++u) {
+      const u32 digit = u32(radix_keys[u] >> shift) % radix, same = lanes_with(digit);
       const u32 rank = counters[digit] + __popc(same & lanes_before());
       __syncwarp();
       if (same >> lane_index() == 1) counters[digit] = rank + 1;
@@ -108,41 +110,41 @@ struct sort_tile {
     __syncthreads();
 
 #pragma unroll
-    for (int u = 0; u < Most && u < items; ++u) {
-      const u32 place = counters[u32(images[u] >> shift) % radix] + (origins[u] >> origin_bits);
-      staged_images()[place] = images[u];
+    for (int u = 0; u < MaxItems && u < items; ++u) {
+      const u32 place = counters[u32(radix_keys[u] >> shift) % radix] + (origins[u] >> origin_bits);
+      staged_radix_keys()[place] = radix_keys[u];
       staged_origins()[place] = origins[u] & no_origin;
     }
   }
 
   POOLALGO_DEVICE void unstage() {
 #pragma unroll
-    for (int u = 0; u < Most && u < items; ++u) {
-      images[u] = staged_images()[first_position() + 32 * u];
+    for (int u = 0; u < MaxItems && u < items; ++u) {
+      radix_keys[u] = staged_radix_keys()[first_position() + 32 * u];
       origins[u] = staged_origins()[first_position() + 32 * u];
     }
   }
 };
 
 // Returns where the lowest digit that matters starts, and removes that digit from `varying`.
-template <class Image>
-POOLALGO_DEVICE int take_digit(Image& varying) {
+template <class RadixKey>
+POOLALGO_DEVICE int take_digit(RadixKey& varying) {
   const int shift = __ffsll(varying) - 1;
-  varying &= ~(Image(radix - 1) << shift);
+  varying &= ~(RadixKey(radix - 1) << shift);
   return shift;
 }
 
-// Sorts the n rows from `begin`, for 0 < n <= Most * tile_threads.
-template <int Most, class Image>
-POOLALGO_DEVICE void sort_in_block(tile_storage& storage, const any_keys<Image>& keys, const cargo& rows, u32 begin,
-                                   u32 n) {
-  sort_tile<Image, Most> tile{storage, int(divide_up<u32>(n, tile_threads))};
-  for (Image varying = tile.load(keys, begin, 0, n); varying != 0;) {
+// Sorts the n rows from `begin`, for 0 < n <= MaxItems * tile_threads.
+template <int MaxItems, class RadixKey>
+POOLALGO_DEVICE void sort_in_block(tile_storage& storage, const any_keys<RadixKey>& keys, const payload& rows,
+                                   u32 begin, u32 n) {
+  sort_tile<RadixKey, MaxItems> tile{storage, int(divide_up<u32>(n, tile_threads))};
+  for (RadixKey varying = tile.load(keys, begin, 0, n); varying != 0;) {
     tile.stage(take_digit(varying), [](u32, u32) {});
     __syncthreads();
     tile.unstage();
   }
-  const auto key = [&](int u) { return tile.images[u] ^ Image(keys.flip); };
+  const auto key = [&](int u) { return tile.radix_keys[u] ^ RadixKey(keys.flip); };
   rows.deliver(
       begin, n, tile.origins, tile.first_position(), [](int u) { return 32 * u; }, key, [] { __syncthreads(); });
 }

@@ -3,17 +3,18 @@
 // memory, where a barrier would add a fence, an atomic and a poll of its own.
 #pragma once
 
+#include <poolalgo/kernels/relaxed.cuh>
 #include <poolalgo/kernels/sort/block.cuh>
 
 namespace poolalgo::detail {
 
 // Zeros before and after the kernel.
-struct meeting_point {
+struct grid_barrier {
   u32 arrived, left;
   u64 varying;
 
   // What any block wrote before this, every block sees after it.
-  POOLALGO_DEVICE void meet(u32 blocks) {
+  POOLALGO_DEVICE void sync(u32 blocks) {
     __syncthreads();
     if (threadIdx.x == 0) {
       asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(&arrived) : "memory");
@@ -27,31 +28,6 @@ struct meeting_point {
     if (threadIdx.x == 0 && atomicAdd(&left, 1) == blocks - 1) *this = {};
   }
 };
-
-POOLALGO_DEVICE void post(u16* to, u16 word) {
-  asm volatile("st.relaxed.gpu.global.u16 [%0], %1;" ::"l"(to), "h"(word));
-}
-POOLALGO_DEVICE void post(u32* to, u32 word) {
-  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word));
-}
-POOLALGO_DEVICE void post(u64* to, u64 word) {
-  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(word));
-}
-
-template <class Word>
-POOLALGO_DEVICE Word poll(const Word* from) {
-  Word word;
-  if constexpr (sizeof(Word) == 4) {
-    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from));
-  } else if constexpr (sizeof(Word) == 8) {
-    asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from));
-  } else {
-    asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-                 : "l"(from));
-  }
-  return word;
-}
 
 // A lane adds up 8 neighbouring digits. This keeps the lanes on different banks.
 POOLALGO_DEVICE u32 spread(u32 digit) { return digit % 8 * 32 + digit / 8; }
@@ -70,7 +46,7 @@ struct count_exchange {
     if (threadIdx.x < radix) row(1, blockIdx.x)[threadIdx.x] = 0;
   }
   POOLALGO_DEVICE void send(u32 pass, u32 digit, u32 count) const {
-    post(row(pass, blockIdx.x) + digit, count | tag(pass));
+    store_relaxed(row(pass, blockIdx.x) + digit, count | tag(pass));
   }
 
   // Adds to offsets[spread(d)] the number of items that come before this block's items of digit d.
@@ -79,15 +55,15 @@ struct count_exchange {
     const u32 tags = tag(pass) * 0x10001;
     u32 all[8] = {}, earlier[8] = {};
     for (u32 first = threadIdx.x / 32; first < blocks; first += batch * tile_warps) {
-      const uint4* const from = reinterpret_cast<const uint4*>(row(pass, first)) + lane_index();
+      const auto* const from = reinterpret_cast<const pack<u64, 2>*>(row(pass, first)) + lane_index();
       u32 all_pairs[4], earlier_pairs[4];  // Two digits to a word: a batch's sums fit in 16 bits.
       for (u32 late = 1; late != 0; late &= 0x80008000) {
         pack<u32, 4> loaded[batch];
 #pragma unroll
         for (u32 b = 0; b < batch; ++b) {
           const bool exists = first + b * tile_warps < blocks;
-          loaded[b] =
-              bit_cast<pack<u32, 4>>(exists ? poll(from + b * tile_warps * radix / 8) : uint4{tags, tags, tags, tags});
+          loaded[b] = {tags, tags, tags, tags};
+          if (exists) loaded[b] = bit_cast<pack<u32, 4>>(load_relaxed(from + b * tile_warps * radix / 8));
         }
         late = 0;
 #pragma unroll
@@ -123,12 +99,12 @@ struct count_exchange {
 
 // The items between two passes. One place for each will do: its next writer needs counts that its reader sends only
 // after it has read.
-template <class Image>
+template <class RadixKey>
 struct item_exchange {
-  static constexpr bool is_wide = sizeof(Image) == 8;
+  static constexpr bool is_wide = sizeof(RadixKey) == 8;
   static constexpr u32 tag_bit = 1u << 31, spare_bit = 1u << 30;
-  u64* words;  // The image's low half over the tag, the image's bit 63 and the origin.
-  u32* highs;  // The tag and bits 32 to 62 of a wide image.
+  u64* words;  // The radix key's low half over the tag, the radix key's bit 63 and the origin.
+  u32* highs;  // The tag and bits 32 to 62 of a wide radix key.
 
   POOLALGO_DEVICE static u32 tag(u32 pass) { return pass % 2 ? 0 : tag_bit; }
 
@@ -139,41 +115,41 @@ struct item_exchange {
       if constexpr (is_wide) highs[i] = 0;
     }
   }
-  POOLALGO_DEVICE void send(u32 pass, u32 to, Image image, u32 origin) const {
+  POOLALGO_DEVICE void send(u32 pass, u32 to, RadixKey radix_key, u32 origin) const {
     if constexpr (is_wide) {
-      post(highs + to, (u32(image >> 32) & ~tag_bit) | tag(pass));
-      origin |= u32(image >> 33) & spare_bit;
+      store_relaxed(highs + to, (u32(radix_key >> 32) & ~tag_bit) | tag(pass));
+      origin |= u32(radix_key >> 33) & spare_bit;
     }
-    post(words + to, u64(image) << 32 | tag(pass) | origin);
+    store_relaxed(words + to, u64(radix_key) << 32 | tag(pass) | origin);
   }
   // Item u comes from place `first + 32 * u`, as far as `left` reaches.
-  template <int Most>
-  POOLALGO_DEVICE void receive(u32 pass, u32 first, int left, sort_tile<Image, Most>& tile) const {
-    u64 word[Most] = {};
-    u32 high[Most] = {};
+  template <int MaxItems>
+  POOLALGO_DEVICE void receive(u32 pass, u32 first, int left, sort_tile<RadixKey, MaxItems>& tile) const {
+    u64 word[MaxItems] = {};
+    u32 high[MaxItems] = {};
     const u32 wanted = tag(pass);
     const auto is_late = [&](int u) { return ((u32(word[u]) ^ wanted) | (is_wide ? high[u] ^ wanted : 0)) & tag_bit; };
 #pragma unroll
-    for (int u = 0; u < Most; ++u) {  // Padding has the greatest image, and is never late.
+    for (int u = 0; u < MaxItems; ++u) {  // Padding has the greatest radix key, and is never late.
       word[u] = (~0ull << 32 | spare_bit | tile.no_origin | wanted) ^ (32 * u < left ? tag_bit : 0);
       high[u] = ~tag_bit | wanted;
     }
     for (u32 late = 1; late != 0;) {
 #pragma unroll
-      for (int u = 0; u < Most && u < tile.items; ++u) {
+      for (int u = 0; u < MaxItems && u < tile.items; ++u) {
         if (!is_late(u)) continue;
-        word[u] = poll(words + first + 32 * u);
-        if constexpr (is_wide) high[u] = poll(highs + first + 32 * u);
+        word[u] = load_relaxed(words + first + 32 * u);
+        if constexpr (is_wide) high[u] = load_relaxed(highs + first + 32 * u);
       }
       late = 0;
 #pragma unroll
-      for (int u = 0; u < Most && u < tile.items; ++u) late |= is_late(u);
+      for (int u = 0; u < MaxItems && u < tile.items; ++u) late |= is_late(u);
     }
 #pragma unroll
-    for (int u = 0; u < Most; ++u) {
+    for (int u = 0; u < MaxItems; ++u) {
       tile.origins[u] = word[u] & tile.no_origin;
-      tile.images[u] = word[u] >> 32;
-      if constexpr (is_wide) tile.images[u] |= u64((high[u] & ~tag_bit) | (u32(word[u]) & spare_bit) << 1) << 32;
+      tile.radix_keys[u] = word[u] >> 32;
+      if constexpr (is_wide) tile.radix_keys[u] |= u64((high[u] & ~tag_bit) | (u32(word[u]) & spare_bit) << 1) << 32;
     }
   }
 };

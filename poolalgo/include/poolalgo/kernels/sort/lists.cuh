@@ -1,15 +1,15 @@
-// The lists, kept on the device, of the stretches that are too long for a warp.
+// The lists, kept on the device, of the runs that are too long for a warp.
 #pragma once
 
 #include <poolalgo/kernels/sort/payload.cuh>
 
 namespace poolalgo::detail {
 
-struct alignas(8) stretch {
+struct alignas(8) run {
   u32 begin, length;
 };
 
-// A stretch that takes device-wide passes. A flat sort is one job.
+// A run that takes device-wide passes. A flat sort is one job.
 struct alignas(16) sort_job {
   u32 begin, length;
   u32 first_tile : 24;
@@ -24,7 +24,7 @@ struct sort_control {
   u64 jobs_and_tiles;  // In one word, so that one atomic gives a job its place and its tiles.
   u32 for_blocks, block_ticket;
   u32 steps;
-  u32 cut;  // Digits below this one were left for `mend_ties`.
+  u32 cut;  // Digits below this one were left for `sort_ties`.
   u32 bad_offsets;
   u32 tickets[9];
 
@@ -35,19 +35,19 @@ static_assert(sizeof(sort_control) == 64);
 
 struct sort_lists {
   sort_control* control;
-  stretch* for_blocks;
+  run* for_blocks;
   sort_job* jobs;
   u32* job_of_tile;  // Null for a flat sort.
   u32* bins;         // [jobs][digits][radix]
   i64 digits;
   i64 tile;
-  i64 most_for_a_block;
+  i64 max_for_a_block;
 
   POOLALGO_DEVICE u32 job_of(u32 tile_index) const { return job_of_tile == nullptr ? 0 : job_of_tile[tile_index]; }
   POOLALGO_DEVICE u32* bins_of(u32 job) const { return bins + i64(job) * digits * radix; }
 
-  // The whole warp calls it for one stretch.
-  POOLALGO_DEVICE void add_job(stretch rows) const {
+  // The whole warp calls it for one run.
+  POOLALGO_DEVICE void add_job(run rows) const {
     const u32 tiles = divide_up<u32>(rows.length, tile);
     const u64 claim = lane_index() == 0 ? atomicAdd(&control->jobs_and_tiles, 1ull << 32 | tiles) : 0;
     const u32 job = __shfl_sync(all_lanes, u32(claim >> 32), 0), first_tile = __shfl_sync(all_lanes, u32(claim), 0);
@@ -56,14 +56,14 @@ struct sort_lists {
     for (u32 i = lane_index(); job_of_tile != nullptr && i < tiles; i += 32) job_of_tile[first_tile + i] = job;
   }
 
-  // The whole warp calls it; lanes with no stretch pass an empty one.
-  POOLALGO_DEVICE void add(stretch rows) const {
-    const bool for_a_block = rows.length != 0 && rows.length <= most_for_a_block;
+  // The whole warp calls it; lanes with no run pass an empty one.
+  POOLALGO_DEVICE void add(run rows) const {
+    const bool for_a_block = rows.length != 0 && rows.length <= max_for_a_block;
     if (const u32 adding = __ballot_sync(all_lanes, for_a_block)) {
       const u32 first = __shfl_sync(all_lanes, lane_index() ? 0 : atomicAdd(&control->for_blocks, __popc(adding)), 0);
       if (for_a_block) for_blocks[first + __popc(adding & lanes_before())] = rows;
     }
-    for (u32 adding = __ballot_sync(all_lanes, rows.length > most_for_a_block); adding != 0; adding &= adding - 1) {
+    for (u32 adding = __ballot_sync(all_lanes, rows.length > max_for_a_block); adding != 0; adding &= adding - 1) {
       const int lane = __ffs(adding) - 1;
       add_job({__shfl_sync(all_lanes, rows.begin, lane), __shfl_sync(all_lanes, rows.length, lane)});
     }

@@ -1,5 +1,5 @@
-// How the on-chip sorts read keys and move rows. They sort images of keys, each with its origin, and move the columns
-// once at the end. Types are run-time values here, so one kernel serves every dtype and any columns.
+// How the on-chip sorts read keys and move rows. They sort radix keys of keys, each with its origin, and move the
+// columns once at the end. Types are run-time values here, so one kernel serves every dtype and any columns.
 #pragma once
 
 #include <poolalgo/kernels/lanes.cuh>
@@ -24,8 +24,8 @@ POOLALGO_DEVICE void with_word_of(i64 size, Body body) {
   body(u8{});
 }
 
-// Keys of any type whose images, as `key_order` makes them, fit an Image.
-template <class Image>
+// Keys of any type whose radix keys, as `key_order` makes them, fit a RadixKey.
+template <class RadixKey>
 struct any_keys {
   const void* data;
   i64 size;
@@ -34,31 +34,32 @@ struct any_keys {
   i64 promised_bits;
   fault_log faults;
 
-  // Image u is of the key at `first + u * stride`. From `first + left` on they are the greatest, and so sort last.
+  // Radix key u is of the key at `first + u * stride`. From `first + left` on they are the greatest, and so sort last.
   template <int Items>
-  POOLALGO_DEVICE void load(Image (&images)[Items], i64 first, int stride, int left) const {
+  POOLALGO_DEVICE void load(RadixKey (&radix_keys)[Items], i64 first, int stride, int left) const {
     const auto read = [&]<class Word>(Word) {
       const Word* const keys = static_cast<const Word*>(data) + first;
 #pragma unroll
-      for (int u = 0; u < Items; ++u) images[u] = u * stride < left ? keys[u * stride] : 0;
+      for (int u = 0; u < Items; ++u) radix_keys[u] = u * stride < left ? keys[u * stride] : 0;
     };
-    if (size == sizeof(Image)) {
-      read(Image{});
-    } else if constexpr (sizeof(Image) == 4) {
+    if (size == sizeof(RadixKey)) {
+      read(RadixKey{});
+    } else if constexpr (sizeof(RadixKey) == 4) {
       size == 2 ? read(u16{}) : read(u8{});
     }
     if (infinity != 0) {
 #pragma unroll
-      for (int u = 0; u < Items; ++u) images[u] = float_image<Image>(images[u], Image(1) << (8 * size - 1), infinity);
+      for (int u = 0; u < Items; ++u)
+        radix_keys[u] = float_radix_key<RadixKey>(radix_keys[u], RadixKey(1) << (8 * size - 1), infinity);
     }
 #pragma unroll
-    for (int u = 0; u < Items; ++u) images[u] = u * stride < left ? images[u] ^ Image(flip) : ~Image(0);
+    for (int u = 0; u < Items; ++u) radix_keys[u] = u * stride < left ? radix_keys[u] ^ RadixKey(flip) : ~RadixKey(0);
   }
 
-  POOLALGO_DEVICE Image image_at(i64 index) const {
-    Image image[1];
-    load(image, index, 1, 1);
-    return image[0];
+  POOLALGO_DEVICE RadixKey radix_key_at(i64 index) const {
+    RadixKey radix_key[1];
+    load(radix_key, index, 1, 1);
+    return radix_key[0];
   }
 
   // `used` has every bit that some key has.
@@ -67,7 +68,7 @@ struct any_keys {
   }
 };
 
-struct cargo_column {
+struct payload_column {
   enum : i64 { moved, position, position_in_segment, integer_key };
   i64 kind;
   i64 size;
@@ -76,24 +77,25 @@ struct cargo_column {
 };
 
 // The columns that a sort writes.
-struct cargo {
+struct payload {
   static constexpr int most = 5;
   i64 count;
-  cargo_column column[most];
+  payload_column column[most];
 
   // Row `begin + origins[u]` goes to `begin + first + place(u)`, for origins below n. `key(u)` gives an integer key
-  // back from its image, which saves a read. `wait` parts all reads of a column from its writes, for a sort in place.
+  // back from its radix key, which saves a read. `wait` parts all reads of a column from its writes, for a sort in
+  // place.
   template <int Items, class Place, class Key, class Wait>
   POOLALGO_DEVICE void deliver(u32 begin, u32 n, const u32 (&origins)[Items], u32 first, Place place, Key key,
                                Wait wait) const {
 #pragma unroll 1
     for (int c = 0; c < count; ++c) {
-      const cargo_column& each = column[c];
+      const payload_column& each = column[c];
       with_word_of(each.size, [&]<class Word>(Word) {
         Word* const to = static_cast<Word*>(each.to) + opaque(begin + first);
-        const u32 valid = opaque(n), base = opaque(each.kind == cargo_column::position_in_segment ? 0 : begin);
+        const u32 valid = opaque(n), base = opaque(each.kind == payload_column::position_in_segment ? 0 : begin);
         Word held[Items];
-        if (each.kind == cargo_column::moved) {
+        if (each.kind == payload_column::moved) {
 #pragma unroll
           for (int u = 0; u < Items; ++u) {
             held[u] = origins[u] < valid ? static_cast<const Word*>(each.from)[base + origins[u]] : 0;
@@ -101,7 +103,8 @@ struct cargo {
           wait();
         } else {
 #pragma unroll
-          for (int u = 0; u < Items; ++u) held[u] = each.kind == cargo_column::integer_key ? key(u) : base + origins[u];
+          for (int u = 0; u < Items; ++u)
+            held[u] = each.kind == payload_column::integer_key ? key(u) : base + origins[u];
         }
 #pragma unroll
         for (int u = 0; u < Items; ++u) {
@@ -115,14 +118,14 @@ struct cargo {
   POOLALGO_DEVICE void leave(i64 first, i64 end, i64 step) const {
 #pragma unroll 1
     for (int c = 0; c < count; ++c) {
-      const cargo_column& each = column[c];
+      const payload_column& each = column[c];
       if (each.from == each.to) continue;
       with_word_of(each.size, [&]<class Word>(Word) {
 #pragma unroll 4
         for (i64 i = first; i < end; i += step) {
           static_cast<Word*>(each.to)[i] = each.from != nullptr ? static_cast<const Word*>(each.from)[i]
-                                           : each.kind == cargo_column::position ? Word(i)
-                                                                                 : Word(0);
+                                           : each.kind == payload_column::position ? Word(i)
+                                                                                   : Word(0);
         }
       });
     }

@@ -7,7 +7,7 @@ namespace poolalgo::detail {
 
 inline constexpr f32 crowded_agreement = 1.f / 16;  // The chance that two keys have the same digit.
 
-// One warp. A flat sort of no more than `least` rows is left to `sort_resident`.
+// One warp. A flat sort of no more than `least` rows is left to `sort_cooperative`.
 POOLALGO_DEVICE void start_flat_sort(length count, i64 least, i64 controls, const sort_lists& lists) {
   if (threadIdx.x < controls) lists.control[threadIdx.x] = {};
   __threadfence();
@@ -16,16 +16,17 @@ POOLALGO_DEVICE void start_flat_sort(length count, i64 least, i64 controls, cons
 }
 
 // Each block takes a run of tiles, and clears their rows of the look-back table on the way.
-template <int Threads, int Items, class Image>
-POOLALGO_DEVICE void count_digits(const any_keys<Image>& keys, const sort_lists& lists, u8* lookback, i64 row_bytes) {
-  __shared__ u32 bins[sizeof(Image) * radix];
+template <int Threads, int Items, class RadixKey>
+POOLALGO_DEVICE void count_digits(const any_keys<RadixKey>& keys, const sort_lists& lists, u8* lookback,
+                                  i64 row_bytes) {
+  __shared__ u32 bins[sizeof(RadixKey) * radix];
   const u32 tiles = lists.control->tiles(), digits = lists.digits;
   u32 tile = u64(tiles) * blockIdx.x / gridDim.x;
   const u32 last_tile = u64(tiles) * (blockIdx.x + 1) / gridDim.x;
   for (i64 i = tile * row_bytes / 16 + threadIdx.x; i < last_tile * row_bytes / 16; i += Threads) {
     reinterpret_cast<uint4*>(lookback)[i] = {};
   }
-  Image used = 0;
+  RadixKey used = 0;
   while (tile < last_tile) {
     const u32 index = lists.job_of(tile);
     const sort_job job = lists.jobs[index];
@@ -34,14 +35,14 @@ POOLALGO_DEVICE void count_digits(const any_keys<Image>& keys, const sort_lists&
     __syncthreads();
     for (u32 first = (tile - job.first_tile) * lists.tile; first < end; first += Threads * Items) {
       const int left = end - first - threadIdx.x;
-      Image images[Items];
-      keys.load(images, job.begin + first + threadIdx.x, Threads, left);
+      RadixKey radix_keys[Items];
+      keys.load(radix_keys, job.begin + first + threadIdx.x, Threads, left);
 #pragma unroll
       for (int u = 0; u < Items && u * Threads < left; ++u) {
-        used |= images[u] ^ Image(keys.flip);
+        used |= radix_keys[u] ^ RadixKey(keys.flip);
 #pragma unroll
-        for (int d = 0; d < sizeof(Image); ++d) {
-          if (d < digits) atomicAdd(&bins[d * radix + u32(images[u] >> 8 * d) % radix], 1);
+        for (int d = 0; d < sizeof(RadixKey); ++d) {
+          if (d < digits) atomicAdd(&bins[d * radix + u32(radix_keys[u] >> 8 * d) % radix], 1);
         }
       }
     }
@@ -66,7 +67,7 @@ POOLALGO_DEVICE int choose_cut(const f32 (&agreement)[8], u32 varying_digits, u3
 }
 
 // Digits that look random one by one can still go together, as in keys that share some thousands of prefixes. The
-// block looks for equal prefixes in a sample: long ties cost more to mend than the passes that a cut saves.
+// block looks for equal prefixes in a sample: long ties cost more to sort than the passes that a cut saves.
 template <int Threads>
 POOLALGO_DEVICE bool has_long_ties(const any_keys<u64>& keys, u32 n, int cut) {
   constexpr u32 samples = 8192, slots = 11264, batch = 16, long_tie = 64;
@@ -77,12 +78,12 @@ POOLALGO_DEVICE bool has_long_ties(const any_keys<u64>& keys, u32 n, int cut) {
   __syncthreads();
   const auto scramble = [](u64 x) { return u32((x * golden ^ x * golden >> 29) * golden >> 32); };
   for (u32 first = threadIdx.x * batch; first < samples; first += Threads * batch) {
-    u64 images[batch];
+    u64 radix_keys[batch];
 #pragma unroll
-    for (u32 u = 0; u < batch; ++u) images[u] = keys.image_at(__umulhi(scramble(first + u), n));
+    for (u32 u = 0; u < batch; ++u) radix_keys[u] = keys.radix_key_at(__umulhi(scramble(first + u), n));
 #pragma unroll
     for (u32 u = 0; u < batch; ++u) {
-      const u32 mark = scramble(images[u] >> 8 * cut) | 1;
+      const u32 mark = scramble(radix_keys[u] >> 8 * cut) | 1;
       u32 found, slot = __umulhi(mark, slots);
       while ((found = atomicCAS(&seen[slot], 0, mark)) != 0 && found != mark) slot = (slot + 1) % slots;
       if (found == mark) atomicAdd(&repeats, 1);
@@ -95,8 +96,8 @@ POOLALGO_DEVICE bool has_long_ties(const any_keys<u64>& keys, u32 n, int cut) {
 
 // A block for each job and a warp for each digit. The counts become the places where each digit's rows start.
 // `in_place` is 1 if some columns are sorted in place and 2 if all are.
-template <class Image>
-POOLALGO_DEVICE void route_jobs(const any_keys<Image>& keys, const sort_lists& lists, i64 in_place, i64 may_cut) {
+template <class RadixKey>
+POOLALGO_DEVICE void route_jobs(const any_keys<RadixKey>& keys, const sort_lists& lists, i64 in_place, i64 may_cut) {
   __shared__ f32 agreement[8];
   __shared__ bool varies[8];
   const u32 digit = threadIdx.x / 32;
@@ -133,7 +134,7 @@ POOLALGO_DEVICE void route_jobs(const any_keys<Image>& keys, const sort_lists& l
       job.crowded |= (agreement[d] > crowded_agreement) << d;
     }
     int cut = 0;
-    if constexpr (sizeof(Image) == 8) {
+    if constexpr (sizeof(RadixKey) == 8) {
       if (may_cut) cut = choose_cut(agreement, varying_digits, job.length);
       if (cut != 0 && has_long_ties<8 * 32>(keys, job.length, cut)) cut = 0;
     }

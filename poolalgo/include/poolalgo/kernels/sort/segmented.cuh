@@ -1,4 +1,4 @@
-// Sorting many stretches of any lengths with no word from the host: warps sort the short ones and list the rest, for
+// Sorting many runs of any lengths with no word from the host: warps sort the short ones and list the rest, for
 // single blocks or for device-wide passes.
 #pragma once
 
@@ -19,18 +19,18 @@ POOLALGO_DEVICE void check_offsets(const segments& split, sort_control* control)
   }
 }
 
-template <class Image>
-POOLALGO_DEVICE void check_bits(length count, const any_keys<Image>& keys) {
+template <class RadixKey>
+POOLALGO_DEVICE void check_bits(length count, const any_keys<RadixKey>& keys) {
   const i64 n = count.get();
-  Image used = 0;
-  for (i64 i = grid_thread(); i < n; i += grid_threads()) used |= keys.image_at(i) ^ Image(keys.flip);
+  RadixKey used = 0;
+  for (i64 i = grid_thread(); i < n; i += grid_threads()) used |= keys.radix_key_at(i) ^ RadixKey(keys.flip);
   keys.check_promise(used);
 }
 
-template <int Warps, int Most, class Image>
-POOLALGO_DEVICE void sort_segments(const segments& split, const any_keys<Image>& keys, const cargo& rows,
+template <int Warps, int MaxItems, class RadixKey>
+POOLALGO_DEVICE void sort_segments(const segments& split, const any_keys<RadixKey>& keys, const payload& rows,
                                    const sort_lists& lists) {
-  __shared__ warp_storage<Most> storage[Warps];
+  __shared__ warp_storage<MaxItems> storage[Warps];
   const segment_list list = split.get();
   const i64 count = !list.are_rows() && lists.control->bad_offsets ? 0 : list.count;
   if (!list.are_rows()) {
@@ -42,30 +42,30 @@ POOLALGO_DEVICE void sort_segments(const segments& split, const any_keys<Image>&
   for (i64 first = grid_thread() / 32 * batch; first < count; first += warps * batch) {
     const i64 i = first + lane_index();
     const span bounds = lane_index() < batch && i < count ? list.bounds(i) : span{};
-    sort_stretches(storage[threadIdx.x / 32], keys, rows, lists, {u32(bounds.begin), u32(bounds.size())});
+    sort_runs(storage[threadIdx.x / 32], keys, rows, lists, {u32(bounds.begin), u32(bounds.size())});
   }
 }
 
-template <int Most, class Image>
-POOLALGO_DEVICE void sort_listed(const any_keys<Image>& keys, const cargo& rows, const sort_lists& lists) {
+template <int MaxItems, class RadixKey>
+POOLALGO_DEVICE void sort_listed(const any_keys<RadixKey>& keys, const payload& rows, const sort_lists& lists) {
   __shared__ tile_storage storage;
   __shared__ u32 next;
   const u32 count = lists.control->for_blocks;
   for (u32 i = blockIdx.x; i < count; i = next) {
     __syncthreads();
     if (threadIdx.x == tile_threads - 1) next = gridDim.x + atomicAdd(&lists.control->block_ticket, 1);
-    const stretch work = lists.for_blocks[i];
-    sort_in_block<Most>(storage, keys, rows, work.begin, work.length);
+    const run work = lists.for_blocks[i];
+    sort_in_block<MaxItems>(storage, keys, rows, work.begin, work.length);
   }
 }
 
 // Finishes keys that are sorted by their digits from `swept->cut` up: each run that ties on those is a segment.
 // Other warps reorder their runs meanwhile, which changes nothing in the digits that are read here.
-template <int Warps, int Most>
-POOLALGO_DEVICE void mend_ties(length count, const sort_control* swept, const any_keys<u64>& keys, const cargo& rows,
+template <int Warps, int MaxItems>
+POOLALGO_DEVICE void sort_ties(length count, const sort_control* swept, const any_keys<u64>& keys, const payload& rows,
                                const sort_lists& lists) {
   constexpr int items = 8;
-  __shared__ warp_storage<Most> storage[Warps];
+  __shared__ warp_storage<MaxItems> storage[Warps];
   __shared__ u32 queues[Warps][32 + 32 * items / 2];
   const int shift = 8 * swept->cut;
   if (shift == 0) return;
@@ -75,17 +75,17 @@ POOLALGO_DEVICE void mend_ties(length count, const sort_control* swept, const an
   for (i64 first = grid_thread() / 32 * 32 * items; first < n || queued > 0; first += grid_threads() * items) {
     // Queue the rows that tie with the next row and not with the one before.
     if (first < n) {
-      u64 images[items];
-      keys.load(images, first + lane_index(), 32, smaller<i64>(n - first - lane_index(), 32 * items));
-      const u64 before = keys.image_at(larger(first - 1, 0ll));
-      const u64 after = keys.image_at(smaller<i64>(first + 32 * items, n - 1));
-      u32 tied_before = __shfl_sync(all_lanes, first > 0 && before >> shift == images[0] >> shift, 0);
+      u64 radix_keys[items];
+      keys.load(radix_keys, first + lane_index(), 32, smaller<i64>(n - first - lane_index(), 32 * items));
+      const u64 before = keys.radix_key_at(larger(first - 1, 0ll));
+      const u64 after = keys.radix_key_at(smaller<i64>(first + 32 * items, n - 1));
+      u32 tied_before = __shfl_sync(all_lanes, first > 0 && before >> shift == radix_keys[0] >> shift, 0);
 #pragma unroll
       for (int u = 0; u < items; ++u) {
         const u32 i = first + 32 * u + lane_index();
-        const u64 wrapped = u + 1 < items ? images[(u + 1) % items] : after;
-        const u64 next = __shfl_sync(all_lanes, lane_index() == 0 ? wrapped : images[u], lane_index() + 1);
-        const u32 tied = __ballot_sync(all_lanes, i + 1 < n && next >> shift == images[u] >> shift);
+        const u64 wrapped = u + 1 < items ? radix_keys[(u + 1) % items] : after;
+        const u64 next = __shfl_sync(all_lanes, lane_index() == 0 ? wrapped : radix_keys[u], lane_index() + 1);
+        const u32 tied = __ballot_sync(all_lanes, i + 1 < n && next >> shift == radix_keys[u] >> shift);
         const u32 heads = tied & ~(tied << 1 | tied_before);
         if (heads >> lane_index() & 1) queue[queued + __popc(heads & lanes_before())] = i;
         queued += __popc(heads);
@@ -96,18 +96,18 @@ POOLALGO_DEVICE void mend_ties(length count, const sort_control* swept, const an
       const u32 taken = smaller(queued, 32u);
       queued -= taken;
       __syncwarp();
-      stretch run{};
+      run tie{};
       if (lane_index() < taken) {
         // Gallop, then bisect, to the run's end.
-        run = {queue[queued + lane_index()], 2};
-        const u64 prefix = keys.image_at(run.begin) >> shift;
-        const auto reaches = [&](i64 end) { return end <= n && keys.image_at(end - 1) >> shift == prefix; };
+        tie = {queue[queued + lane_index()], 2};
+        const u64 prefix = keys.radix_key_at(tie.begin) >> shift;
+        const auto reaches = [&](i64 end) { return end <= n && keys.radix_key_at(end - 1) >> shift == prefix; };
         u32 step = 1;
-        for (; reaches(i64(run.begin) + run.length + step); step *= 2) run.length += step;
-        while (step /= 2) run.length += reaches(i64(run.begin) + run.length + step) ? step : 0;
+        for (; reaches(i64(tie.begin) + tie.length + step); step *= 2) tie.length += step;
+        while (step /= 2) tie.length += reaches(i64(tie.begin) + tie.length + step) ? step : 0;
       }
       __syncwarp();
-      sort_stretches(storage[threadIdx.x / 32], keys, rows, lists, run);
+      sort_runs(storage[threadIdx.x / 32], keys, rows, lists, tie);
     }
   }
 }

@@ -1,26 +1,27 @@
-// Short stretches, sorted in registers by a bitonic network on as few lanes as each needs.
+// Short runs, sorted in registers by a bitonic network on as few lanes as each needs.
 #pragma once
 
 #include <poolalgo/kernels/sort/lists.cuh>
 
 namespace poolalgo::detail {
 
-// An image with its origin. No two are equal, which makes any sorting network stable.
-template <class Image>
+// A radix key with its origin. No two are equal, which makes any sorting network stable.
+template <class RadixKey>
 struct tagged {
-  Image image;
+  RadixKey radix_key;
   u32 origin;
 
   POOLALGO_DEVICE bool operator<(const tagged& other) const {
-    if constexpr (sizeof(Image) == 4) return (u64(image) << 32 | origin) < (u64(other.image) << 32 | other.origin);
-    return (image < other.image) | ((image == other.image) & (origin < other.origin));
+    if constexpr (sizeof(RadixKey) == 4)
+      return (u64(radix_key) << 32 | origin) < (u64(other.radix_key) << 32 | other.origin);
+    return (radix_key < other.radix_key) | ((radix_key == other.radix_key) & (origin < other.origin));
   }
   POOLALGO_DEVICE tagged across(int lane_mask) const {
-    return {__shfl_xor_sync(all_lanes, image, lane_mask), __shfl_xor_sync(all_lanes, origin, lane_mask)};
+    return {__shfl_xor_sync(all_lanes, radix_key, lane_mask), __shfl_xor_sync(all_lanes, origin, lane_mask)};
   }
   POOLALGO_DEVICE void keep(const tagged& other, bool the_lesser) {
     const bool swap = (other < *this) == the_lesser;
-    image = swap ? other.image : image;
+    radix_key = swap ? other.radix_key : radix_key;
     origin = swap ? other.origin : origin;
   }
 };
@@ -33,14 +34,14 @@ POOLALGO_DEVICE void order_in_lane(Item (&items)[Items]) {
     if (u < (u ^ Mask)) {
       const Item a = items[u], b = items[u ^ Mask];
       const bool swap = b < a;
-      items[u] = {swap ? b.image : a.image, swap ? b.origin : a.origin};
-      items[u ^ Mask] = {swap ? a.image : b.image, swap ? a.origin : b.origin};
+      items[u] = {swap ? b.radix_key : a.radix_key, swap ? b.origin : a.origin};
+      items[u ^ Mask] = {swap ? a.radix_key : b.radix_key, swap ? a.origin : b.origin};
     }
   }
   if constexpr (Next > 0) order_in_lane<Next, Next / 2>(items);
 }
 
-// Sorts each group of `lanes` lanes; a lane ends with Items neighbours. Each merge starts by comparing mirror images,
+// Sorts each group of `lanes` lanes; a lane ends with Items neighbours. Each merge starts by comparing mirrored places,
 // so every comparison has the same direction.
 template <class Item, int Items>
 POOLALGO_DEVICE void bitonic_sort(Item (&items)[Items], int lanes) {
@@ -65,17 +66,17 @@ POOLALGO_DEVICE void bitonic_sort(Item (&items)[Items], int lanes) {
   }
 }
 
-inline constexpr int few_items = 4;  // For each lane, in all but the longest stretches.
+inline constexpr int few_items = 4;  // For each lane, in all but the longest runs.
 
-template <int Most>
+template <int MaxItems>
 struct warp_storage {
-  stretch waiting[32];
-  u16 origins[32 * Most];
+  run waiting[32];
+  u16 origins[32 * MaxItems];
 };
 
-// Sorts those of the lanes' stretches that are `chosen`, each on 2^log_lanes lanes.
-template <int Items, class Storage, class Image>
-POOLALGO_DEVICE void sort_chosen(Storage& storage, const any_keys<Image>& keys, const cargo& rows, stretch own,
+// Sorts those of the lanes' runs that are `chosen`, each on 2^log_lanes lanes.
+template <int Items, class Storage, class RadixKey>
+POOLALGO_DEVICE void sort_chosen(Storage& storage, const any_keys<RadixKey>& keys, const payload& rows, run own,
                                  bool chosen, int log_lanes) {
   const u32 choosers = __ballot_sync(all_lanes, chosen);
   if (choosers == 0) return;
@@ -86,12 +87,12 @@ POOLALGO_DEVICE void sort_chosen(Storage& storage, const any_keys<Image>& keys, 
   for (u32 first = 0; first < __popc(choosers); first += 32 >> log_lanes) {
     const int lanes = opaque(1 << log_lanes), member = lane_index() & (lanes - 1);
     const u32 index = first + (lane_index() >> log_lanes);
-    const stretch work = index < __popc(choosers) ? storage.waiting[index] : stretch{};
-    Image images[Items];
-    keys.load(images, work.begin + member, lanes, work.length - member);
-    tagged<Image> items[Items];
+    const run work = index < __popc(choosers) ? storage.waiting[index] : run{};
+    RadixKey radix_keys[Items];
+    keys.load(radix_keys, work.begin + member, lanes, work.length - member);
+    tagged<RadixKey> items[Items];
 #pragma unroll
-    for (int u = 0; u < Items; ++u) items[u] = {images[u], u32(member + u * lanes)};
+    for (int u = 0; u < Items; ++u) items[u] = {radix_keys[u], u32(member + u * lanes)};
     bitonic_sort(items, lanes);
 
     // Striped again, so that neighbouring lanes write neighbouring rows.
@@ -105,23 +106,24 @@ POOLALGO_DEVICE void sort_chosen(Storage& storage, const any_keys<Image>& keys, 
       origins[u] = storage.origins[(lane_index() - member) * Items + member + u * opaque(lanes)];
     }
     const auto place = [&](int u) { return u * opaque(lanes); };
-    rows.deliver(work.begin, work.length, origins, member, place, [](int) { return Image(0); }, [] { __syncwarp(); });
+    rows.deliver(
+        work.begin, work.length, origins, member, place, [](int) { return RadixKey(0); }, [] { __syncwarp(); });
   }
 }
 
-// Each lane brings a stretch. The warp sorts those of up to 32 * Most rows, and lists the others.
-template <int Most, class Image>
-POOLALGO_DEVICE void sort_stretches(warp_storage<Most>& storage, const any_keys<Image>& keys, const cargo& rows,
-                                    const sort_lists& lists, stretch own) {
-  lists.add(own.length > 32 * Most ? own : stretch{});
-  // The least k for which few_items << k covers the stretch.
+// Each lane brings a run. The warp sorts those of up to 32 * MaxItems rows, and lists the others.
+template <int MaxItems, class RadixKey>
+POOLALGO_DEVICE void sort_runs(warp_storage<MaxItems>& storage, const any_keys<RadixKey>& keys, const payload& rows,
+                               const sort_lists& lists, run own) {
+  lists.add(own.length > 32 * MaxItems ? own : run{});
+  // The least k for which few_items << k covers the run.
   const int size_class = own.length == 0 ? -1 : 32 - __clz((own.length - 1) / few_items);
 #pragma unroll 1
   for (int k = 0; k <= 5; ++k) sort_chosen<few_items>(storage, keys, rows, own, size_class == k, k);
-  if constexpr (Most > few_items) {
-    static_assert(Most == 4 * few_items);
+  if constexpr (MaxItems > few_items) {
+    static_assert(MaxItems == 4 * few_items);
 #pragma unroll 1
-    for (int k = 6; k <= 7; ++k) sort_chosen<Most>(storage, keys, rows, own, size_class == k, k - 2);
+    for (int k = 6; k <= 7; ++k) sort_chosen<MaxItems>(storage, keys, rows, own, size_class == k, k - 2);
   }
 }
 

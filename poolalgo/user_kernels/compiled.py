@@ -10,12 +10,12 @@ from poolalgo.errors import ArgumentError, CudaError, StateError
 from poolalgo.user_kernels.signature import VALUE, parameters_of
 from poolalgo.user_kernels.values import converter
 
-MOST_PROGRAMS = 256
-_MOST_BLOCKS = 2**31 - 1, 65535, 65535
-_MOST_THREADS = 1024, 1024, 64
+MAX_KERNELS = 256
+_MAX_BLOCKS = 2**31 - 1, 65535, 65535
+_MAX_THREADS = 1024, 1024, 64
 
 
-class Program:
+class CompiledKernel:
     def __init__(self, backend: Backend, source: Source) -> None:
         self.launcher, architecture = _load(backend, source)
         self.parameters = parameters_of(source, architecture)
@@ -31,15 +31,15 @@ class Program:
     def launch_shape(self, grid: Any, block: Any, shared: Any) -> tuple[Shape, Shape, int]:
         """Three extents each for the grid and the block, and the bytes of dynamic shared memory."""
         launcher = self.launcher
-        grid, block = _extents("grid", grid, _MOST_BLOCKS), _extents("block", block, _MOST_THREADS)
-        if (threads := block[0] * block[1] * block[2]) > launcher.most_threads:
+        grid, block = _extents("grid", grid, _MAX_BLOCKS), _extents("block", block, _MAX_THREADS)
+        if (threads := block[0] * block[1] * block[2]) > launcher.max_threads:
             raise ArgumentError(
-                f"block has {threads} threads, and this kernel can run {launcher.most_threads} at most: use fewer"
+                f"block has {threads} threads, and this kernel can run {launcher.max_threads} at most: use fewer"
             )
-        return grid, block, whole_number("shared_mem", shared, most=launcher.most_shared)
+        return grid, block, whole_number("shared_mem", shared, most=launcher.max_shared)
 
 
-program_for = functools.lru_cache(MOST_PROGRAMS)(Program)
+compiled_for = functools.lru_cache(MAX_KERNELS)(CompiledKernel)
 
 
 def _load(backend: Any, source: Source) -> tuple[Any, int]:

@@ -8,61 +8,61 @@ namespace poolalgo::detail {
 
 // Up to `alone` items go to block 0, and more than `most` are left to the sweeps. Blocks read each other's rows at
 // the end, so a column that is sorted in place is first copied by `stash`, and `shared_rows` reads that copy.
-template <int Most, class Image>
-POOLALGO_DEVICE void sort_resident(length count, i64 alone, i64 most, i64 least_items, const any_keys<Image>& keys,
-                                   const cargo& rows, const cargo& stash, const cargo& shared_rows,
-                                   meeting_point* point, const count_exchange& counts,
-                                   const item_exchange<Image>& between) {
+template <int MaxItems, class RadixKey>
+POOLALGO_DEVICE void sort_cooperative(length count, i64 alone, i64 most, i64 min_items, const any_keys<RadixKey>& keys,
+                                      const payload& rows, const payload& stash, const payload& shared_rows,
+                                      grid_barrier* barrier, const count_exchange& counts,
+                                      const item_exchange<RadixKey>& between) {
   __shared__ tile_storage storage;
   __shared__ u32 offsets[radix];
-  __shared__ Image grid_varying;
+  __shared__ RadixKey grid_varying;
   const i64 n = count.get();
   if (n == 0 || n > most) return;
   if (n <= alone) {
-    if (blockIdx.x == 0) sort_in_block<Most>(storage, keys, rows, 0, n);
+    if (blockIdx.x == 0) sort_in_block<MaxItems>(storage, keys, rows, 0, n);
     return;
   }
-  const u32 items = larger<u32>(least_items, divide_up<u32>(n, gridDim.x * tile_threads));
+  const u32 items = larger<u32>(min_items, divide_up<u32>(n, gridDim.x * tile_threads));
   const u32 tile_size = items * tile_threads, first = blockIdx.x * tile_size, end = smaller<u32>(first + tile_size, n);
   if (first >= n) return;
   const u32 blocks = divide_up<u32>(n, tile_size);
 
-  sort_tile<Image, Most> tile{storage, int(items)};
-  const Image own_varying = tile.load(keys, 0, first, n);
-  if (threadIdx.x == 0) atomicOr(&point->varying, u64(own_varying));
+  sort_tile<RadixKey, MaxItems> tile{storage, int(items)};
+  const RadixKey own_varying = tile.load(keys, 0, first, n);
+  if (threadIdx.x == 0) atomicOr(&barrier->varying, u64(own_varying));
   counts.open();
   between.open(first, end);
   stash.leave(first + threadIdx.x, end, tile_threads);
 
   // Which digits vary is known only after the barrier, so the lowest is sorted on trust.
-  Image varying = 0;
+  RadixKey varying = 0;
   for (int pass = 0, shift = 0;; ++pass, shift = take_digit(varying)) {
     tile.stage(shift, [&](u32 of_digit, u32 start) {
       counts.send(pass, threadIdx.x, of_digit);
       offsets[spread(threadIdx.x)] = -start;
     });
     if (pass == 0) {
-      point->meet(blocks);
-      if (threadIdx.x == tile_threads - 1) grid_varying = __ldcg(&point->varying);
+      barrier->sync(blocks);
+      if (threadIdx.x == tile_threads - 1) grid_varying = __ldcg(&barrier->varying);
     } else {
       __syncthreads();
     }
     counts.receive(pass, blocks, offsets);
     tile.unstage();
     __syncthreads();
-    if (pass == 0) varying = grid_varying & ~Image(radix - 1);
+    if (pass == 0) varying = grid_varying & ~RadixKey(radix - 1);
 
     const auto place = [&](int u) {
-      return offsets[spread(u32(tile.images[u] >> opaque(shift)) % radix)] + tile.first_position() + 32 * u;
+      return offsets[spread(u32(tile.radix_keys[u] >> opaque(shift)) % radix)] + tile.first_position() + 32 * u;
     };
     if (varying == 0) {
-      const auto key = [&](int u) { return tile.images[u] ^ Image(keys.flip); };
+      const auto key = [&](int u) { return tile.radix_keys[u] ^ RadixKey(keys.flip); };
       shared_rows.deliver(0, n, tile.origins, 0, place, key, [] {});
-      return point->leave(blocks);
+      return barrier->leave(blocks);
     }
 #pragma unroll
-    for (int u = 0; u < Most && u < tile.items; ++u) {
-      if (tile.origins[u] < n) between.send(pass, place(u), tile.images[u], tile.origins[u]);
+    for (int u = 0; u < MaxItems && u < tile.items; ++u) {
+      if (tile.origins[u] < n) between.send(pass, place(u), tile.radix_keys[u], tile.origins[u]);
     }
     between.receive(pass, opaque(first + tile.first_position()), opaque(tile.reach(first, n)), tile);
   }
