@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from poolalgo.backends.declarations import struct
 from poolalgo.backends.dtypes import DType, c_name, is_float, to_word
 from poolalgo.dispatch.call import is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.planning.arguments import Argument, aggregate
 
 _MAX_CHECKED_EDGES = 2**24
 
@@ -68,13 +68,10 @@ class EqualBins:
                 raise ArgumentError(f"{bins} bins over {self._range} are too narrow for {edge} edges: use fewer bins")
         real = np.dtype(np.float32 if edge.itemsize < 8 and 1e-25 < width < 1e25 else np.float64)
         self._kept = (real.type(first), real.type(last)) if is_float(dtype) else _integers_within(dtype, low, high)
-        self.argument: Argument = aggregate(
-            f"equal_bins<{c_name(real)}, {c_name(ends.dtype)}, {c_name(edge)}>",
-            bins,
-            *map(to_word, self._kept),
-            *map(float, (start, step)),
-            *map(to_word, np.array([first, scale, min(margin, 1)], real)),
-        )
+        kept, floats = map(to_word, self._kept), map(to_word, np.array([first, scale, min(margin, 1)], real))
+        names = "bins", "low", "high", "start", "step", "first", "scale", "margin"
+        members = dict(zip(names, (bins, *kept, float(start), float(step), *floats), strict=True))
+        self.argument = struct(f"equal_bins<{c_name(real)}, {c_name(ends.dtype)}, {c_name(edge)}>", **members)
 
     def on_host(self, values: NDArray[Any]) -> NDArray[Any]:
         """The bin of each value that is in range."""

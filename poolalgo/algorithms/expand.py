@@ -34,16 +34,8 @@ def _expand(plan: Plan, counts: Table, capacity: int, asked: Any) -> HostVersion
     offsets = plan.scratch("i8", rows.capacity + 1)
     plan_offsets(plan, counts, offsets)
     grid = plan.grid(owners.length.capacity, THREADS * ITEMS, MAX_BLOCKS_PER_SM)
-    arguments = rows, offsets, owners.columns[0].bits, ranks.columns[0].bits, sink
-    plan.launch(
-        "expand.cuh",
-        "expand",
-        *arguments,
-        grid=grid,
-        threads=THREADS,
-        tuning=[ITEMS],
-        min_blocks_per_sm=MIN_BLOCKS_PER_SM,
-    )
+    launch = plan.kernel("expand.cuh", "expand", grid, THREADS, [ITEMS], MIN_BLOCKS_PER_SM)
+    launch(rows=rows, offsets=offsets, owners=owners.columns[0].bits, ranks=ranks.columns[0].bits, to=sink)
 
     def on_host(note: Note, counts: Columns) -> Sequence[Columns]:
         starts = offsets_on_host(note, counts[0])

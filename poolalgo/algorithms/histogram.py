@@ -9,12 +9,12 @@ from poolalgo.algorithms.equal_bins import EqualBins, comparable, take_range
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
 from poolalgo.algorithms.operators import usual_result
 from poolalgo.arrays.checks import whole_number
+from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, c_name, is_float
 from poolalgo.backends.faults import Fault
 from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import moves
-from poolalgo.planning.arguments import Argument, aggregate
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -62,7 +62,7 @@ def _bincount(plan: Plan, values: Table, weights: Table | None, length: int, ask
     usual = np.dtype(np.int64) if weights is None else usual_result("sum", weights.dtypes[0])
     (dtype,) = plan.dtypes([usual], asked)
     sign = sign_bit(column.dtype)
-    bins = Argument("index_bins", (length, min(length, sign or length), sign))
+    bins = struct("index_bins", bins=length, limit=min(length, sign or length), sign=sign)
     inputs = Table("values", columns, plan.rows(values, weights))
     _count(plan, bins, inputs, plan.result(Form.of(dtype), Length(length)), plan.sink(length))
 
@@ -101,7 +101,7 @@ def _edge_histogram(plan: Plan, values: Table, edges: Table, asked: Any) -> Host
         sink, (result,) = plan.dynamic_result(count, Form.of(dtype))
     else:
         sink, result = plan.sink(count), plan.result(Form.of(dtype), Length(count))
-    bins = aggregate(f"edge_bins<{c_name(common)}, {c_name(column.dtype)}>", edges.length, column)
+    bins = struct(f"edge_bins<{c_name(common)}, {c_name(column.dtype)}>", entries=edges.length, edges=column)
     _count(plan, bins, values, result, sink, (count + count // 32) * common.itemsize)
 
     def on_host(note: Note, values: Columns, edges: Columns) -> list[Columns]:
@@ -148,23 +148,15 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
         moves.clear(plan, totals)
 
     width = math.prod(values.row_shape)
+    most = rows.capacity * width
     items = 16 // max(2, *(dtype.itemsize for dtype in inputs.dtypes))  # The bins of 16 items would spill.
     loads = max(1, min(THREAD_ITEMS // items, MAX_LOADS // len(inputs.columns)))
     is_early = items <= 4  # Narrower items take a register each, and leave none for loading the next ones early.
     # A block's counts are 32-bit.
-    grid = max(
-        plan.grid(rows.capacity * width, BLOCK_ITEMS, MAX_BLOCKS_PER_SM),
-        plan.grid(rows.capacity * width, 2**31),
-    )
-    plan.launch(
-        "histogram.cuh",
-        "count_bins",
-        *(rows, width, bins, inputs, BLOCK_ITEMS, slots, totals, arrived, out if is_private else totals, sink),
-        grid=grid,
-        threads=THREADS,
-        tuning=[items, loads, is_early, is_private, c_name(block_sum)],
-        min_blocks_per_sm=MAX_BLOCKS_PER_SM,
-        shared=shared,
-    )
+    grid = max(plan.grid(most, BLOCK_ITEMS, MAX_BLOCKS_PER_SM), plan.grid(most, 2**31))
+    tuning: list[int | str] = [items, loads, is_early, is_private, c_name(block_sum)]
+    launch = plan.kernel("histogram.cuh", "count_bins", grid, THREADS, tuning, MAX_BLOCKS_PER_SM, shared)
+    sums = {"slots": slots, "totals": totals, "arrived": arrived, "out": out if is_private else totals}
+    launch(rows=rows, width=width, bins=bins, input=inputs, block_items=BLOCK_ITEMS, **sums, result=sink)
     if not is_private and totals is not out:
         moves.convert(plan, result.length, totals, out)

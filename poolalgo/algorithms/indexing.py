@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
 from poolalgo.algorithms.operators import UFUNCS, computed_in
+from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType, is_float, is_number
 from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import moves
-from poolalgo.planning.arguments import Argument, Passable, aggregate
 from poolalgo.planning.operands import WORD_SIZES, Column, Form, Function, Length, Scalar, Table, check_cast
 from poolalgo.planning.plan import HostVersion, Note, Plan
 
@@ -84,37 +84,31 @@ class _Indices:
         self._plan = plan
         per_row = math.prod(column.row_shape)
         self._most = rows.capacity * per_row
+        items: dict[str, Any] = {"items": column.flat.bits, "sign_bit": sign_bit(column.dtype), "limit": limit}
         kind = f"index_list<u{8 * column.dtype.itemsize}>"
-        self.argument = aggregate(kind, rows, per_row, column, sign_bit(column.dtype), limit, plan.faults)
+        self.argument = struct(kind, rows=rows, per_row=per_row, **items, faults=plan.faults)
 
-    def launch(self, function: str, width: int, *arguments: Passable) -> None:
-        grid = self.grid(width, MAX_BLOCKS_PER_SM)
-        self._plan.launch(
-            "indexing.cuh",
-            function,
-            self,
-            *arguments,
-            grid=grid,
-            threads=THREADS,
-            tuning=[ITEMS],
-            min_blocks_per_sm=MIN_BLOCKS_PER_SM,
-        )
+    def launch(self, function: str, items: int, **arguments: Passable) -> None:
+        """A kernel that handles that many `items` for each index."""
+        grid = self.grid(items, MAX_BLOCKS_PER_SM)
+        launch = self._plan.kernel("indexing.cuh", function, grid, THREADS, [ITEMS], MIN_BLOCKS_PER_SM)
+        launch(indices=self, **arguments)
 
     def grid(self, width: int, max_blocks_per_sm: int) -> int:
         return self._plan.grid(self._most * width, THREADS * ITEMS, max_blocks_per_sm)
 
-    def move(self, function: str, source: Table, target: Table, *options: Passable) -> None:
+    def move(self, function: str, source: Table, target: Table, **options: Passable) -> None:
         """Narrow columns go several to a launch, and wide ones each in its own."""
         pairs = [(a, _with_rows_of(a, b)) for a, b in zip(source, target, strict=True)]
         narrow = [pair for pair in pairs if pair[0].row_bytes in WORD_SIZES]
         for start in range(0, len(narrow), MAX_FUSED_COLUMNS):
             sides = zip(*narrow[start : start + MAX_FUSED_COLUMNS], strict=True)
-            self.launch(function, 1, _width(1), *options, *(source.with_columns(side).bits for side in sides))
+            values, out = (source.with_columns(side).bits for side in sides)
+            self.launch(function, 1, width=_width(1), values=values, out=out, **options)
         for a, b in pairs:
-            if a.row_bytes not in WORD_SIZES:
-                self.launch(
-                    f"{function}_wide", a.row_bytes // math.gcd(a.row_bytes, 16), a.row_bytes, *options, a.raw, b.raw
-                )
+            if (size := a.row_bytes) not in WORD_SIZES:
+                words = size // math.gcd(size, 16)
+                self.launch(f"{function}_wide", words, row_bytes=size, values=a.raw, out=b.raw, **options)
 
 
 def _width(items: int) -> Passable:
@@ -182,13 +176,13 @@ def _scatter(plan: Plan, out: Table, indices: Table, *values: Any) -> HostVersio
     if isinstance(values[0], Scalar):
         for scalar, column in zip(sources, result, strict=True):
             width = math.prod(column.row_shape)
-            places.launch("scatter_scalar", width, _width(width), scalar, column)
+            places.launch("scatter_scalar", width, width=_width(width), value=scalar, out=column)
     else:
         winners: Passable = Argument("u32*", (0,))
         if len(sources) > 1 or not result.is_narrow:
             winners = plan.scratch("u4" if rows.capacity <= 2**32 else "u8", out.length.capacity)
-            places.launch("scatter_claim", 1, winners)
-        places.move("scatter", result.with_columns(sources), result, winners)
+            places.launch("scatter_claim", 1, winners=winners)
+        places.move("scatter", result.with_columns(sources), result, winners=winners)
 
     def on_host(note: Note, out: Any, indices: Any, *values: Any) -> Any:
         columns = []
@@ -239,16 +233,8 @@ def _launch_combine(
     tuning: list[int | str] = [ITEMS, COMBINE_SLOTS, f"atomic::{atomic if is_native else 'none'}"]
     width = math.prod(totals.row_shape)
     grid = places.grid(width, COMBINE_MAX_BLOCKS_PER_SM)
-    arguments = places, _width(width), source, totals, function
-    plan.launch(
-        "scatter_combine.cuh",
-        "scatter_combine",
-        *arguments,
-        grid=grid,
-        threads=THREADS,
-        tuning=tuning,
-        min_blocks_per_sm=MIN_BLOCKS_PER_SM,
-    )
+    launch = plan.kernel("scatter_combine.cuh", "scatter_combine", grid, THREADS, tuning, MIN_BLOCKS_PER_SM)
+    launch(indices=places, width=_width(width), values=source, out=totals, function=function)
 
 
 def _combine_on_host(totals: NDArray[Any], at: NDArray[Any], rows: NDArray[Any], function: Any) -> NDArray[Any]:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.ordering import host_radix_keys, row_order
 from poolalgo.arrays.checks import flag
+from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import moves
-from poolalgo.planning.arguments import Argument, Passable, aggregate
 from poolalgo.planning.operands import WORD_SIZES, Form, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -98,7 +98,8 @@ def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
             if x.row_shape != y.row_shape:
                 raise ArgumentError(f"{left.name} has shape {x.shape} and {right.name} {y.shape}; rows must be alike")
     a_rows, b_rows = plan.rows(a, *values[:1]), plan.rows(b, *values[1:])
-    sides = aggregate("merge_sides<{}, {}>", _order(a, descending), a.bits, b.bits, a_rows, b_rows)
+    order = _order(a, descending)
+    sides = struct("merge_sides<{order}, {a}>", order=order, a=a.bits, b=b.bits, a_rows=a_rows, b_rows=b_rows)
     capacity, is_vector = a_rows.capacity + b_rows.capacity, bool(a_rows.counts or b_rows.counts)
     sink, results = plan.dynamic_result(capacity, *(left.form for left, _ in pairs), is_vector=is_vector)
 
@@ -108,18 +109,12 @@ def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
     splits: Passable = Argument("i64*", (0,))
     if tiles > MAX_TILES_IN_ONE_LAUNCH:
         splits = plan.scratch("i8", tiles + 1)
-        grid = plan.grid(tiles, 64, 32)
-        plan.launch("merge.cuh", "merge_splits", sides, tile, room, splits, grid=grid, threads=64, tuning=[SPLIT_WAYS])
+        launch = plan.kernel("merge.cuh", "merge_splits", plan.grid(tiles, 64, 32), 64, [SPLIT_WAYS])
+        launch(sides=sides, tile_size=tile, capacity=room, splits=splits)
+    grid = plan.grid(room, tile, 16 if is_vector else None)
+    launch = plan.kernel("merge.cuh", "merge", grid, MERGE_THREADS, [MERGE_THREADS, items], MERGE_BLOCKS_PER_SM)
     for mover in _movers(values[0], values[1], results[1]) if values else [Argument("no_values")]:
-        plan.launch(
-            "merge.cuh",
-            "merge",
-            *(sides, splits, results[0].bits, mover, sink),
-            grid=plan.grid(room, tile, 16 if is_vector else None),
-            threads=MERGE_THREADS,
-            tuning=[MERGE_THREADS, items],
-            min_blocks_per_sm=MERGE_BLOCKS_PER_SM,
-        )
+        launch(sides=sides, splits=splits, out=results[0].bits, values=mover, to=sink)
 
     def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:
         parts = zip(tables[::2], tables[1::2], strict=True)
@@ -134,12 +129,13 @@ def _movers(a: Table, b: Table, out: Table) -> list[Argument]:
     """One launch moves all narrow columns. A wide one repeats the merge, which costs less than its rows do."""
     triples = list(zip(a, b, out, strict=True))
     movers = [
-        aggregate("wide_values", x.raw, y.raw, z.raw, x.row_bytes)
+        struct("wide_values", a=x.raw, b=y.raw, out=z.raw, row_bytes=x.row_bytes)
         for x, y, z in triples
         if x.row_bytes not in WORD_SIZES
     ]
     if narrow := [triple for triple in triples if triple[0].row_bytes in WORD_SIZES]:
-        movers.append(aggregate("narrow_values<{}>", *(a.with_columns(s).bits for s in zip(*narrow, strict=True))))
+        a, b, out = (a.with_columns(side).bits for side in zip(*narrow, strict=True))
+        movers.append(struct("narrow_values<{a}>", a=a, b=b, out=out))
     return movers
 
 
@@ -166,16 +162,11 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, asked: Any
     )
     levels = (SEARCH_HEAP_BYTES // max(_key_bytes(keys), 4)).bit_length() - 1
     width, min_blocks_per_sm = math.prod(shape[1:]), SEARCH_BLOCKS_PER_SM.get(max(_key_bytes(keys), 4), 1)
-    plan.launch(
-        "searchsorted.cuh",
-        "searchsorted",
-        *(keys.length, keys.bits, queries.length, width, queries.bits, _order(keys, False)),
-        result.columns[0].flat.bits,
-        grid=plan.grid(queries.length.capacity * width, SEARCH_THREADS * SEARCH_ITEMS, min_blocks_per_sm),
-        threads=SEARCH_THREADS,
-        tuning=[SEARCH_ITEMS, levels, side == "right", "u32" if keys.length.capacity < 2**32 else "u64"],
-        min_blocks_per_sm=min_blocks_per_sm,
-    )
+    grid = plan.grid(queries.length.capacity * width, SEARCH_THREADS * SEARCH_ITEMS, min_blocks_per_sm)
+    tuning: list[int | str] = [SEARCH_ITEMS, levels, side == "right", "u32" if keys.length.capacity < 2**32 else "u64"]
+    launch = plan.kernel("searchsorted.cuh", "searchsorted", grid, SEARCH_THREADS, tuning, min_blocks_per_sm)
+    among = {"sorted_rows": keys.length, "sorted": keys.bits, "order": _order(keys, False)}
+    launch(**among, rows=queries.length, width=width, queries=queries.bits, out=result.columns[0].flat.bits)
 
     def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:
         among, wanted = (_host_keys(tuple(c.astype(d).ravel() for c, d in zip(t, dtypes, strict=True))) for t in tables)

@@ -7,7 +7,7 @@ return call.run(planner, out, choice)
 def planner(plan, values, *taken):          # Operands, then `choice`; your own options may follow it.
     op = Operator(plan, values, taken)
     result = plan.result(Form.of(*op.dtypes, is_tuple=values.is_tuple), ...)
-    plan.launch(..., op, op.reading(values), op.writing(result), ...)   # `operation` in kernels/operators.cuh.
+    launch(op=op, input=op.reading(values), out=op.writing(result), ...)   # `operation` in kernels/operators.cuh.
 
     def on_host(note, values, *taken):
         host = op.on_host(taken)
@@ -21,11 +21,11 @@ import numpy as np
 
 from poolalgo.algorithms.host_operators import HostOperator
 from poolalgo.arrays.vector import Vector
+from poolalgo.backends.declarations import Argument, row, struct
 from poolalgo.backends.dtypes import DType, as_dtype, c_name, is_float, is_number, to_word
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.planning.arguments import Argument, aggregate
-from poolalgo.planning.operands import Column, Function, Scalar, Table, check_cast
+from poolalgo.planning.operands import Column, Function, Scalar, Table, check_cast, number
 from poolalgo.planning.plan import Plan
 
 # By the names that NumPy and `op_name` in C++ share.
@@ -119,15 +119,15 @@ class Operator:
     @property
     def argument(self) -> Argument:
         if self._function:
-            combine = aggregate("function_op<{}>", self._function)
+            combine = struct("function_op<{function}>", function=self._function)
         else:
             names = ", ".join(f"op_name::{ufunc}" for ufunc in self._ufuncs)
             identities = map(_identity, self._ufuncs, self.accumulators)
-            combine = Argument(f"named_op<{names}>", tuple(map(to_word, identities)))
+            combine = struct(f"named_op<{names}>", identities=list(map(to_word, identities)))
         value = ", ".join(c_name(self._kernel_type(dtype)) for dtype in self.accumulators)
-        scalars = [self._initial(index) for index in range(len(self.dtypes))]
-        init = aggregate(f"row<{', '.join(['{}'] * len(scalars))}>", *scalars)
-        return aggregate(f"operation<row<{value}>, {{}}, {{}}>", combine, init, int(self.has_init))
+        init = row(*map(self._initial, range(len(self.dtypes))))
+        kind = f"operation<row<{value}>, {{combine}}, {{init}}>"
+        return struct(kind, combine=combine, init=init, has_init=self.has_init)
 
     def reading(self, values: Table) -> Table:
         """`values` as the kernel takes them: unsigned, unless the conversion needs their sign."""
@@ -159,14 +159,8 @@ class Operator:
         return value
 
     def _initial(self, index: int) -> Argument:
-        name = c_name(self._kernel_type(self.dtypes[index]))
-        if not self._init:
-            return Argument(f"scalar<{name}, {name}>", (to_word(self._default_initial(index)), 0))
-        init = self._init[index]
-        source = init.source.dtype if isinstance(init.source, Column) else self.dtypes[index]
-        return Argument(
-            f"scalar<{name}, {name if source == self.dtypes[index] else c_name(source)}>", init.argument.words
-        )
+        dtype = self._kernel_type(self.dtypes[index])
+        return self._init[index].as_type(dtype) if self._init else number(dtype, to_word(self._default_initial(index)))
 
 
 def usual_result(name: str | None, dtype: DType) -> DType:

@@ -7,10 +7,10 @@ import numpy as np
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
+from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import c_name, is_float
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentTypeError
-from poolalgo.planning.arguments import Argument, aggregate
 from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -65,7 +65,7 @@ def _reduce(plan: Plan, values: Table, offsets: Table | None, *taken: Any) -> Ho
     segments = find_segments(plan, values, offsets, values.length)
     op = Operator(plan, values, taken)
     result, sink = _result(plan, Form.of(*op.dtypes, is_tuple=values.is_tuple), segments)
-    reducer = aggregate("total_reducer<{}>", op)
+    reducer = struct("total_reducer<{op}>", op=op)
     _fold(plan, reducer, len(op.dtypes), op.reading(values), segments, op.writing(result), sink)
 
     def on_host(note: Note, columns: Columns, offsets: Columns | None, *taken: Any) -> list[Columns]:
@@ -88,7 +88,7 @@ def _position(plan: Plan, values: Table, least: bool, asked: Any) -> HostVersion
         keys, flip = values, sign * least
     else:
         keys, flip = values.flat.bits, sign * (column.dtype.kind == "i") ^ (2 * sign - 1) * least
-    reducer = Argument(f"position_reducer<{c_name(keys.dtypes[0])}>", (flip,))
+    reducer = struct(f"position_reducer<{c_name(keys.dtypes[0])}>", flip=flip)
     _fold(plan, reducer, 2, values.with_columns(keys.columns), segments, result, sink)
 
     def on_host(note: Note, columns: Columns) -> list[Columns]:
@@ -121,37 +121,19 @@ def _fold(
     words = members + 1  # Enough for a `partial` in C++.
     if segments is None:
         grid = plan.grid(values.length.capacity, THREADS * items * loads, MAX_BLOCKS_PER_SM)
-        arguments = values.length, reducer, values, result, plan.scratch("u8", grid * words), plan.zeroed("u4", 1)
+        storage, arrived = plan.scratch("u8", grid * words), plan.zeroed("u4", 1)
         min_blocks_per_sm = MAX_BLOCKS_PER_SM if members <= 2 else 1
-        tuning = [THREADS, items, loads]
-        plan.launch(
-            "reduce.cuh",
-            "reduce",
-            *arguments,
-            grid=grid,
-            threads=THREADS,
-            tuning=tuning,
-            min_blocks_per_sm=min_blocks_per_sm,
-        )
-        return
+        launch = plan.kernel("reduce.cuh", "reduce", grid, THREADS, [THREADS, items, loads], min_blocks_per_sm)
+        return launch(rows=values.length, reducer=reducer, input=values, out=result, storage=storage, arrived=arrived)
 
     min_size, max_tiles = 32 * items * loads * MIN_TILE_ROUNDS, TILES_PER_SM * plan.multiprocessors
     tiles = plan.grid(segments.items + segments.capacity * SEGMENT_COST, min_size, TILES_PER_SM)
-    pieces = plan.scratch("i8", tiles), plan.scratch("u8", tiles * words), plan.scratch("u8", tiles * words)
-    common = segments, aggregate("line_plan", min_size, max_tiles, SEGMENT_COST, *pieces), reducer
-    shape: dict[str, Any] = {"grid": plan.grid(32 * tiles, SEGMENT_THREADS), "threads": SEGMENT_THREADS}
+    pieces = {"open": plan.scratch("i8", tiles)} | {n: plan.scratch("u8", tiles * words) for n in ("heads", "rests")}
+    cut = struct("line_plan", min_size=min_size, max_tiles=max_tiles, segment_cost=SEGMENT_COST, **pieces)
+    grid, tuning = plan.grid(32 * tiles, SEGMENT_THREADS), [items, loads, MAX_TEAM_ROUNDS]
     min_blocks_per_sm = SEGMENT_BLOCKS_PER_SM if len(sizes) == 1 else 1
-    tuning = [items, loads, MAX_TEAM_ROUNDS]
-    plan.launch(
-        "reduce.cuh",
-        "reduce_tiles",
-        *common,
-        values,
-        result,
-        sink,
-        **shape,
-        tuning=tuning,
-        min_blocks_per_sm=min_blocks_per_sm,
-    )
+    launch = plan.kernel("reduce.cuh", "reduce_tiles", grid, SEGMENT_THREADS, tuning, min_blocks_per_sm)
+    launch(split=segments, cut=cut, reducer=reducer, input=values, out=result, result=sink)
     if (segments.items if segments.width is None else segments.width) > min_size:
-        plan.launch("reduce.cuh", "reduce_pieces", *common, result, **shape, tuning=[SEGMENT_THREADS])
+        launch = plan.kernel("reduce.cuh", "reduce_pieces", grid, SEGMENT_THREADS, [SEGMENT_THREADS])
+        launch(split=segments, cut=cut, reducer=reducer, out=result)

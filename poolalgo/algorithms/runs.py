@@ -1,6 +1,7 @@
 """Algorithms over runs of equal keys. Keys are equal when they sort as equal: all NaNs are, and so are both zeros."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.ordering import host_radix_keys, row_order
 from poolalgo.algorithms.scan import MAX_ITEMS, plan_from_heads, scan_on_host
 from poolalgo.algorithms.sort import plan_sort
-from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_single_pass
+from poolalgo.algorithms.tiles import Tiling, count_dtype, single_pass
 from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import Vector
+from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError
-from poolalgo.planning.arguments import Argument, Passable, aggregate
 from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -85,16 +86,10 @@ def _reduce_by_key(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostV
     op = Operator(plan, values, taken, part=1)
     form = Form.of(*op.dtypes, is_tuple=values.is_tuple)
     sink, (firsts, totals) = plan.dynamic_result(rows.capacity, keys.form, form, over=[keys, values])
-    arguments = _heads(keys), op, op.reading(values), firsts.bits, op.writing(totals), sink
-    _launch(
-        plan,
-        "reduce_runs",
-        rows,
-        arguments,
-        keys.dtypes + values.dtypes,
-        keys.dtypes + op.accumulators,
-        op.accumulators,
-    )
+    loaded, staged = keys.dtypes + values.dtypes, keys.dtypes + op.accumulators
+    launch = _kernel(plan, "reduce_runs", rows, loaded, staged, op.accumulators)
+    read, written = op.reading(values), op.writing(totals)
+    launch(source=_heads(keys), op=op, values=read, keys_out=firsts.bits, totals=written, end=sink)
 
     def on_host(note: Note, keys: Columns, values: Columns, *taken: Any) -> list[Columns]:
         host, bounds = op.on_host(taken), _run_bounds(keys)
@@ -120,8 +115,8 @@ def _encode(plan: Plan, values: Table, counted: bool, asked: Any, keys: Table | 
     rows, keys = plan.rows(values.require()), keys or values
     dtypes = [index_dtype(plan, asked, rows.capacity, part=1)] if counted else []
     sink, (firsts, *lengths) = plan.dynamic_result(rows.capacity, values.form, *map(Form.of, dtypes), over=[values])
-    arguments = _heads(keys), firsts.bits, lengths[0].bits if counted else _NO_COLUMNS, sink
-    _launch(plan, "encode_runs", rows, arguments, keys.dtypes, (*keys.dtypes, _PLACE), [count_dtype(rows.capacity + 1)])
+    launch = _kernel(plan, "encode_runs", rows, keys.dtypes, (*keys.dtypes, _PLACE), [count_dtype(rows.capacity + 1)])
+    launch(source=_heads(keys), keys_out=firsts.bits, lengths=lengths[0].bits if counted else _NO_COLUMNS, end=sink)
 
     def on_host(note: Note, keys: Columns) -> list[Columns]:
         bounds = _run_bounds(keys)
@@ -145,27 +140,19 @@ def _unique(plan: Plan, values: Table, counted: bool, asked: Any) -> HostVersion
 
 
 def _heads(keys: Table) -> Argument:
-    return aggregate("key_heads<{}, {}>", keys.bits, row_order(keys.dtypes))
+    return struct("key_heads<{keys}, {order}>", keys=keys.bits, order=row_order(keys.dtypes))
 
 
-def _launch(
-    plan: Plan,
-    function: str,
-    rows: Length,
-    arguments: Sequence[Passable],
-    loaded: Sequence[DType],
-    staged: Sequence[DType],
-    total: Sequence[DType],
-) -> None:
-    """Launch a kernel of runs.cuh, which has one more item than there are rows."""
+def _kernel(
+    plan: Plan, function: str, rows: Length, loaded: Sequence[DType], staged: Sequence[DType], total: Sequence[DType]
+) -> Callable[..., None]:
+    """A kernel of runs.cuh, which has one more item than there are rows."""
     items = STAGED_BYTES // max(sum(dtype.itemsize for dtype in dtypes) for dtypes in (loaded, staged))
     width = 16 // max(dtype.itemsize for dtype in loaded)
     tiling = Tiling.fitting(THREADS if items else 32, MIN_BLOCKS_PER_SM, min(items, MAX_ITEMS), width)
     extent = Length(rows.capacity + 1, rows.counts)
     carried = [count_dtype(extent.capacity), *total]
-    launch_single_pass(
-        plan, "runs.cuh", function, rows, *arguments, tiling=tiling, items=extent, carried=carried, tuning=[AHEAD]
-    )
+    return functools.partial(single_pass(plan, "runs.cuh", function, tiling, extent, carried, AHEAD), rows=rows)
 
 
 def _run_bounds(keys: Columns) -> NDArray[np.int64]:

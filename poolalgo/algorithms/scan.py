@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from poolalgo.algorithms.host_operators import HostOperator
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
-from poolalgo.algorithms.tiles import Tiling, launch_single_pass
+from poolalgo.algorithms.tiles import Tiling, single_pass
 from poolalgo.arrays.checks import flag
+from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.faults import Fault
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentTypeError
-from poolalgo.planning.arguments import Argument, aggregate
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -64,9 +64,9 @@ def _scan(plan: Plan, values: Table, given: Table | None, *taken: Any) -> HostVe
     row_shape = values.columns[0].row_shape
     result = plan.result(Form.of(*op.dtypes, row_shape=row_shape, is_tuple=values.is_tuple), rows, over_any=[values])
     if segments is None:
-        arguments = rows, op, op.reading(values), op.writing(result), exclusive
         tiling = _tiling(MIN_BLOCKS_PER_SM, values.dtypes, op.accumulators, op.dtypes)
-        launch_single_pass(plan, "scan.cuh", "scan", *arguments, tiling=tiling, items=rows, carried=op.accumulators)
+        launch = single_pass(plan, "scan.cuh", "scan", tiling, rows, op.accumulators)
+        launch(rows=rows, op=op, input=op.reading(values), out=op.writing(result), exclusive=exclusive)
     else:
         plan_from_heads(plan, rows, op, values, result, _heads(plan, segments), exclusive)
 
@@ -80,9 +80,9 @@ def _scan(plan: Plan, values: Table, given: Table | None, *taken: Any) -> HostVe
 
 def _heads(plan: Plan, segments: Segments) -> Argument:
     if segments.width is not None:
-        return Argument("row_heads", (segments.width,))
-    heads = aggregate("marked_heads", plan.zeroed(np.uint32, -(-segments.items // 32)), segments)
-    plan.launch("heads.cuh", "mark_heads", heads, grid=plan.grid(segments.capacity, THREADS, 16), threads=THREADS)
+        return struct("row_heads", width=segments.width)
+    heads = struct("marked_heads", marks=plan.zeroed(np.uint32, -(-segments.items // 32)), parts=segments)
+    plan.kernel("heads.cuh", "mark_heads", plan.grid(segments.capacity, THREADS, 16), THREADS)(heads=heads)
     return heads
 
 
@@ -98,15 +98,11 @@ def plan_from_heads(
 ) -> None:
     """Scan all items of `values`, starting anew where `heads` (see kernels/heads.cuh), which loads `keys`, says."""
     width = math.prod(values.columns[0].row_shape)
-    launch_single_pass(
-        plan,
-        "scan.cuh",
-        "scan_segments",
-        *(rows, width, op, op.reading(values), op.writing(result), heads, exclusive),
-        tiling=_tiling(SEGMENTED_BLOCKS_PER_SM, (*values.dtypes, *keys), op.accumulators, op.dtypes),
-        items=Length(rows.capacity * width, rows.counts),
-        carried=[np.dtype(np.uint32), *op.accumulators],
-    )
+    tiling = _tiling(SEGMENTED_BLOCKS_PER_SM, (*values.dtypes, *keys), op.accumulators, op.dtypes)
+    items, carried = Length(rows.capacity * width, rows.counts), [np.dtype(np.uint32), *op.accumulators]
+    launch = single_pass(plan, "scan.cuh", "scan_segments", tiling, items, carried)
+    read, written = op.reading(values), op.writing(result)
+    launch(rows=rows, width=width, op=op, input=read, out=written, source=heads, exclusive=exclusive)
 
 
 def scan_on_host(op: Operator, host: HostOperator, columns: Columns, bounds: NDArray[Any], exclusive: bool) -> Columns:
@@ -143,15 +139,9 @@ def _offsets(plan: Plan, counts: Table, asked: DType | None) -> HostVersion:
 def plan_offsets(plan: Plan, counts: Table, into: Column, sink: Argument | None = None) -> None:
     """Write 0 and the running sums of `counts` to `into`. A negative count is a fault, and counts as 0."""
     rows, wide = counts.length, [np.dtype(np.uint64)]
-    launch_single_pass(
-        plan,
-        "scan.cuh",
-        "offsets",
-        *(rows, counts, Table("offsets", (into.bits,), rows), sink or plan.sink(into.capacity)),
-        tiling=_tiling(MIN_BLOCKS_PER_SM, counts.dtypes, wide, [into.dtype]),
-        items=Length(rows.capacity + 1, rows.counts),
-        carried=wide,
-    )
+    tiling = _tiling(MIN_BLOCKS_PER_SM, counts.dtypes, wide, [into.dtype])
+    launch = single_pass(plan, "scan.cuh", "offsets", tiling, Length(rows.capacity + 1, rows.counts), wide)
+    launch(rows=rows, counts=counts, out=Table("offsets", (into.bits,), rows), end=sink or plan.sink(into.capacity))
 
 
 def offsets_on_host(note: Note, counts: NDArray[Any]) -> NDArray[np.int64]:

@@ -5,7 +5,7 @@ call.optional_table("segments", segments)
 
 def planner(plan, values, offsets):
     segments = find_segments(plan, values, offsets, plan.rows(values))    # None for a plain 1-D call.
-    plan.launch(..., segments, values, ...)     # `segments` in kernels/segments.cuh; positions are flat.
+    launch(split=segments, input=values, ...)   # `segments` in kernels/segments.cuh; positions are flat.
 
     def on_host(note, values, offsets):
         bounds = segments.on_host(note, values, offsets)     # Segment i is ravel()[bounds[i] : bounds[i + 1]].
@@ -17,19 +17,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.faults import Fault
 from poolalgo.errors import ArgumentError
-from poolalgo.planning.arguments import Argument, aggregate
 from poolalgo.planning.operands import Length, Table
 from poolalgo.planning.plan import Columns, Note, Plan
 
 
 @dataclasses.dataclass(frozen=True)
 class Segments:
-    argument: Argument
     rows: Length  # Of the array that is split.
     offsets: Table | None
     width: int | None  # Every segment's size, if they are rows.
+    faults: Argument
+
+    @property
+    def argument(self) -> Argument:
+        members: dict[str, Any] = {"entries": Length(0), "offsets": None, "offset_bytes": 0, "width": self.width}
+        if self.offsets is not None:
+            (column,) = self.offsets
+            size = column.dtype.itemsize * (-1 if column.dtype.kind == "i" else 1)
+            members = {"entries": self.offsets.length, "offsets": column, "offset_bytes": size, "width": 1}
+        return struct("segments", rows=self.rows, **members, faults=self.faults)
 
     @property
     def capacity(self) -> int:
@@ -69,13 +78,10 @@ def find_segments(plan: Plan, first: Table, offsets: Table | None, rows: Length)
     if len(shapes[0]) == 2:
         if offsets is not None:
             raise ArgumentError(f"{first.name} is 2-D, so its rows are the segments: ravel it, or leave out segments")
-        width = shapes[0][1]
-        return Segments(aggregate("segments", rows, Length(0), 0, 0, width, plan.faults), rows, None, width)
+        return Segments(rows, None, shapes[0][1], plan.faults)
     if offsets is None:
         return None
     column = offsets.single(kinds="iu")
     if not (column.capacity or offsets.length.counts):
         raise ArgumentError(f"{offsets.name} is empty, and must be one longer than the number of segments: pass [0]")
-    offset_bytes = column.dtype.itemsize * (-1 if column.dtype.kind == "i" else 1)
-    argument = aggregate("segments", rows, offsets.length, column.raw, offset_bytes, 1, plan.faults)
-    return Segments(argument, rows, offsets, None)
+    return Segments(rows, offsets, None, plan.faults)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from poolalgo.algorithms.index_types import index_dtype
-from poolalgo.algorithms.tiles import Tiling, count_dtype, launch_single_pass
+from poolalgo.algorithms.tiles import Tiling, count_dtype, single_pass
+from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType, as_dtype, is_float
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import moves
-from poolalgo.planning.arguments import Argument, Passable, aggregate
 from poolalgo.planning.operands import Form, Function, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -88,7 +88,7 @@ def _nonzero(plan: Plan, mask: Table, asked: DType | None) -> HostVersion:
 
 def _mask_test(mask: Table) -> tuple[Passable, Table]:
     dtype = mask.single().dtype
-    return Argument("is_set", ((1 << 8 * dtype.itemsize - is_float(dtype)) - 1,)), mask.bits
+    return struct("is_set", significant=(1 << 8 * dtype.itemsize - is_float(dtype)) - 1), mask.bits
 
 
 def _function_test(where: Function, values: Table) -> tuple[Passable, Table]:
@@ -110,9 +110,7 @@ def _launch(
     loaded = [dtype.itemsize for dtype in tested.dtypes + (() if moved is None or moved is tested else moved.dtypes)]
     items = min(STAGED_BYTES // (moved.row_bytes if moved else 2), LOADED_BYTES // max(sum(loaded), 1), MAX_ITEMS)
     tiling = Tiling.fitting(THREADS, MIN_BLOCKS_PER_SM, items, max(16 // max(loaded, default=1), MIN_WIDTH))
-    kept, *rest = (aggregate(table.argument.type.replace("columns", "side"), table, sink) for sink, table in sides)
+    kept, *rest = (struct(to.argument.type.replace("columns", "side"), to=to, end=sink) for sink, to in sides)
     source = _POSITIONS if moved is None else _TESTED_ROWS if moved is tested else moved
-    arguments = rows, test, tested, source, kept, rest[0] if rest else _DISCARD
-    launch_single_pass(
-        plan, "select.cuh", "select", *arguments, tiling=tiling, items=rows, carried=[count_dtype(rows.capacity)]
-    )
+    launch = single_pass(plan, "select.cuh", "select", tiling, rows, [count_dtype(rows.capacity)])
+    launch(rows=rows, test=test, tested=tested, moved=source, kept=kept, rest=rest[0] if rest else _DISCARD)

@@ -1,12 +1,13 @@
 """Launching the single-pass kernels: the shape of a tile, and the state of the look-back (kernels/lookback.cuh)."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from poolalgo.backends.declarations import struct
 from poolalgo.backends.dtypes import DType, c_name
-from poolalgo.planning.arguments import Argument, Passable
 from poolalgo.planning.operands import Length
 from poolalgo.planning.plan import Plan
 
@@ -39,32 +40,15 @@ def count_dtype(items: int) -> DType:
     return np.dtype(np.uint32 if items <= MAX_NARROW_COUNT else np.uint64)
 
 
-def launch_single_pass(
-    plan: Plan,
-    header: str,
-    function: str,
-    *arguments: Passable,
-    tiling: Tiling,
-    items: Length,
-    carried: Sequence[DType],
-    tuning: Sequence[int] = (),
-) -> None:
-    """Launch `function<tiling, count type, tuning...>(arguments..., state)`; tiles pass on a struct of `carried`."""
+def single_pass(
+    plan: Plan, header: str, function: str, tiling: Tiling, items: Length, carried: Sequence[DType], *tuning: int
+) -> Callable[..., None]:
+    """What launches `function<tiling, count type, tuning...>`, whose tiles pass on a struct of `carried`."""
     tiles = plan.grid(items.capacity, tiling.tile_items)
     max_bytes = len(carried) * max(dtype.itemsize for dtype in carried)  # Whatever the struct's padding.
     words = 1 if max_bytes <= 4 else 2 * -(-max_bytes // 8)
     state = plan.zeroed(np.uint64, 3 * _LINE + words * (tiles + -(-tiles // 32)))
-    plan.launch(
-        header,
-        function,
-        *arguments,
-        Argument("lookback_state", (state.address, PAUSE)),
-        grid=plan.grid(items.capacity, tiling.tile_items, tiling.min_blocks_per_sm if items.counts else None),
-        threads=tiling.threads,
-        tuning=[
-            f"tiling<{tiling.threads}, {tiling.width}, {tiling.packs}>",
-            c_name(count_dtype(items.capacity)),
-            *tuning,
-        ],
-        min_blocks_per_sm=tiling.min_blocks_per_sm,
-    )
+    grid = plan.grid(items.capacity, tiling.tile_items, tiling.min_blocks_per_sm if items.counts else None)
+    types = f"tiling<{tiling.threads}, {tiling.width}, {tiling.packs}>", c_name(count_dtype(items.capacity))
+    launch = plan.kernel(header, function, grid, tiling.threads, [*types, *tuning], tiling.min_blocks_per_sm)
+    return functools.partial(launch, state=struct("lookback_state", words=state, pause=PAUSE))

@@ -1,7 +1,7 @@
 """The best k keys of an array, or of each of its rows. kernels/top_k.cuh explains the method."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from poolalgo.algorithms.ordering import host_radix_keys, key_order
 from poolalgo.algorithms.segments import find_segments
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import flag, whole_number
+from poolalgo.backends.declarations import Argument, struct
 from poolalgo.dispatch.call import Call
 from poolalgo.planning import moves
-from poolalgo.planning.arguments import Argument, Passable, aggregate
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -50,7 +50,7 @@ class _Rows:
 
     @property
     def argument(self) -> Argument:
-        return aggregate("key_rows", self.rows, self.width)
+        return struct("key_rows", rows=self.rows, width=self.width)
 
     def scratch(self, plan: Plan, dtype: Any, width: int) -> Column:
         return plan.scratch(dtype, (self.rows.capacity, width))
@@ -67,9 +67,9 @@ def _top_k(plan: Plan, keys: Table, k: int, largest: bool, asked: Any) -> HostVe
     row_shape = () if shape.is_flat else (k,)
     forms = Form.of(*keys.dtypes, row_shape=row_shape, is_tuple=keys.is_tuple), Form.of(dtype, row_shape=row_shape)
     capacity = k if shape.is_flat else shape.rows.capacity
-    sink, (best, indices) = plan.dynamic_result(capacity, *forms, is_vector=bool(keys.length.counts))
-    members = best.flat.bits, indices.columns[0].flat.bits, k, int(shape.is_flat), sink
-    result = aggregate(f"top_k_result<{{}}, u{8 * dtype.itemsize}>", *members)
+    sink, (best, positions) = plan.dynamic_result(capacity, *forms, is_vector=bool(keys.length.counts))
+    kind, indices = f"top_k_result<{{keys}}, u{8 * dtype.itemsize}>", positions.columns[0].flat.bits
+    result = struct(kind, keys=best.flat.bits, indices=indices, k=k, is_flat=shape.is_flat, to=sink)
     is_for_a_block = k <= MAX_K_IN_A_BLOCK and len(keys.columns) == 1
     (_choose_in_blocks if is_for_a_block else _choose_by_sorting)(plan, shape, keys.flat, k, largest, result)
 
@@ -86,8 +86,8 @@ def _minima(
     """The level above `level`, whose nodes each cover 2**shift keys."""
     minima = shape.scratch(plan, level.flat.bits.dtype, -(-shape.width.capacity // (group << shift)))
     grid = plan.grid(minima.size * group * level.dtype.itemsize, THREADS * UNROLL * 16, MAX_BLOCKS_PER_SM)
-    arguments = shape, shift, level.flat.bits, order, minima, count or plan.sink(0)
-    plan.launch("top_k.cuh", "group_minima", *arguments, grid=grid, threads=THREADS, tuning=[group, UNROLL])
+    launch = plan.kernel("top_k.cuh", "group_minima", grid, THREADS, [group, UNROLL])
+    launch(shape=shape, shift=shift, keys=level.flat.bits, order=order, minima=minima, groups=count or plan.sink(0))
     return minima
 
 
@@ -105,19 +105,12 @@ def _choose_in_blocks(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bo
     while k and width > room << shift * (len(levels) - 1):
         level_order = order if len(levels) == 1 else key_order(levels[0].dtype)
         levels.append(_minima(plan, shape, shift * (len(levels) - 1), 1 << shift, levels[-1], level_order))
-    pointers: list[Passable] = [*levels[1:], *[0] * (_MAX_LEVELS + 1 - len(levels))]
-    tree = aggregate(f"minima_tree<u{8 * column.dtype.itemsize}>", len(levels) - 1, shift, *pointers)
-    threads, items = BLOCK_SHAPES[room]
-    plan.launch(
-        "top_k.cuh",
-        "top_k",
-        *(shape, keys.bits, order, tree, result),
-        grid=plan.grid(shape.rows.capacity, 1, MAX_BLOCKS_PER_SM),
-        threads=threads,
-        tuning=[threads, items],
-        min_blocks_per_sm=max(1, (1024 if column.dtype.itemsize < 8 else 512) // threads),
-        shared=24 * k,
-    )
+    minima = [*levels[1:], *[None] * _MAX_LEVELS][:_MAX_LEVELS]
+    tree = struct(f"minima_tree<u{8 * column.dtype.itemsize}>", levels=len(levels) - 1, shift=shift, minima=minima)
+    (threads, items), grid = BLOCK_SHAPES[room], plan.grid(shape.rows.capacity, 1, MAX_BLOCKS_PER_SM)
+    min_blocks_per_sm = max(1, (1024 if column.dtype.itemsize < 8 else 512) // threads)
+    launch = plan.kernel("top_k.cuh", "top_k", grid, threads, [threads, items], min_blocks_per_sm, shared=24 * k)
+    launch(shape=shape, keys=keys.bits, order=order, tree=tree, result=result)
 
 
 def _choose_by_sorting(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bool, result: Argument) -> None:
@@ -125,14 +118,16 @@ def _choose_by_sorting(plan: Plan, shape: _Rows, keys: Table, k: int, largest: b
     if k and len(keys.columns) == 1 and width >= MIN_SHORTLIST_GAIN * k * SHORTLIST_GROUP:
         (column,), width = keys.columns, k * SHORTLIST_GROUP
         order = key_order(column.dtype, largest)
-        shortlist = aggregate("shortlist", _best_groups(plan, shape, column, order, k), k, shift)
+        shortlist = struct("shortlist", groups=_best_groups(plan, shape, column, order, k), k=k, shift=shift)
         radix_keys = shape.scratch(plan, column.bits.dtype, width)
-        _launch(plan, "shortlist_radix_keys", radix_keys.size, shape, column.bits, order, shortlist, radix_keys)
+        launch = _kernel(plan, "shortlist_radix_keys", radix_keys.size)
+        launch(shape=shape, keys=column.bits, order=order, list=shortlist, radix_keys=radix_keys)
         ranked = _argsort(plan, dataclasses.replace(shape, width=Length(width)), [radix_keys])
     else:
-        shortlist = aggregate("shortlist", 0, k, shift)
+        shortlist = struct("shortlist", groups=None, k=k, shift=shift)
         ranked = _argsort(plan, shape, keys.columns, largest)
-    _launch(plan, "first_k", shape.rows.capacity * k, shape, keys.bits, shortlist, ranked, width, result)
+    launch = _kernel(plan, "first_k", shape.rows.capacity * k)
+    launch(shape=shape, keys=keys.bits, list=shortlist, sorted=ranked, stride=width, result=result)
 
 
 def _best_groups(plan: Plan, shape: _Rows, keys: Column, order: Argument, k: int) -> Column:
@@ -167,6 +162,5 @@ def _sort(plan: Plan, shape: _Rows, keys: Sequence[Column], indices: Column | No
     plan_sort(plan, rows, table, None if into else table, None, into, descending=descending, segments=segments)
 
 
-def _launch(plan: Plan, function: str, items: int, *arguments: Passable) -> None:
-    grid = plan.grid(items, THREADS, MAX_BLOCKS_PER_SM)
-    plan.launch("top_k.cuh", function, *arguments, grid=grid, threads=THREADS)
+def _kernel(plan: Plan, function: str, items: int) -> Callable[..., None]:
+    return plan.kernel("top_k.cuh", function, plan.grid(items, THREADS, MAX_BLOCKS_PER_SM), THREADS)

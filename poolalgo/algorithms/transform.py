@@ -38,8 +38,8 @@ def _transform(plan: Plan, *operands: Any) -> HostVersion:
     width, widest = math.prod(shape[1:]), max(dtype.itemsize for dtype in inputs.numbers.dtypes + dtypes)
     items = 16 // widest if widest < 8 else 4
     grid = plan.grid(rows.capacity * width, THREADS * items, 16 if rows.counts else None)
-    arguments = rows, width, fn, inputs.numbers, result
-    plan.launch("transform.cuh", "transform", *arguments, grid=grid, threads=THREADS, tuning=[items])
+    launch = plan.kernel("transform.cuh", "transform", grid, THREADS, [items])
+    launch(rows=rows, width=width, function=fn, input=inputs.numbers, out=result)
 
     def on_host(note: Any, *operands: Any) -> Any:
         values = operands[-1](*(column for table in operands[:-1] for column in table))

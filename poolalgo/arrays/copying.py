@@ -55,7 +55,7 @@ def _extend(plan: Plan, old: Table, x: Table) -> HostVersion:
             check_cast("x", source.dtype, target.dtype)
             source = moves.converted(plan, rows, _contiguous(plan, rows, source), target.dtype)
         moves.move(plan, rows, source, target, after=old.length)
-    plan.launch("move.cuh", "commit_sum", old.length, rows, sink, grid=1, threads=1)
+    plan.kernel("move.cuh", "commit_sum", 1, 1)(a=old.length, b=rows, to=sink)
 
     def on_host(note: Any, old: Any, x: Any) -> Any:
         room = result.length.capacity - len(old[0])

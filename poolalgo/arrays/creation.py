@@ -13,10 +13,9 @@ from poolalgo.backends.interface import Array, Shape
 from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
+from poolalgo.planning import moves
 from poolalgo.planning.operands import Form, Length, Scalar
 from poolalgo.planning.plan import HostVersion, Plan
-
-_THREADS = 256
 
 
 def empty(shape: Any, dtype: Any = np.float64, *, stream: Any = None) -> Array:
@@ -46,8 +45,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, stream: Any = None) 
 def _full(plan: Plan, value: Scalar, shape: Shape, dtype: DType) -> HostVersion:
     rows = Length(shape[0] if shape else 1)
     result = plan.result(Form.of(dtype, row_shape=shape[1:]), rows, is_0d=not shape).flat
-    grid = plan.grid(result.length.capacity, _THREADS * 4, 32)
-    plan.launch("move.cuh", "fill", result.length, *result, value.cast(dtype), grid=grid, threads=_THREADS)
+    moves.generate(plan, "fill", *result, value=value.cast(dtype))
     return lambda note, value: [(np.full(shape, value),)]
 
 
@@ -78,10 +76,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, st
 
 def _arange(plan: Plan, start: Scalar, step: Scalar, n: int, dtype: DType, wide: DType) -> HostVersion:
     result = plan.result(Form.of(dtype), Length(n))
-    grid = plan.grid(n, _THREADS * 4, 32)
-    plan.launch(
-        "move.cuh", "count_up", Length(n), *result, start.cast(wide), step.cast(wide), grid=grid, threads=_THREADS
-    )
+    moves.generate(plan, "count_up", *result, first=start.cast(wide), step=step.cast(wide))
     return lambda note, start, step: [((start + np.arange(n).astype(wide) * step).astype(dtype),)]
 
 

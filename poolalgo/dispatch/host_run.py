@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from poolalgo.backends.faults import Fault, FaultRecord
-from poolalgo.planning.arguments import Ref
 from poolalgo.planning.launches import Counter
 from poolalgo.planning.operands import Function, Length, Scalar, Table
 from poolalgo.planning.plan import HostVersion, Note, Plan, Truncated
+from poolalgo.planning.values import Ref
 
 
 def run_on_host(plan: Plan, operands: Sequence[Any], version: HostVersion, record: FaultRecord, values: Any) -> None:

@@ -10,11 +10,11 @@ from poolalgo.backends.dtypes import to_word
 from poolalgo.backends.interface import Backend, Lane
 from poolalgo.dispatch.host_run import run_on_host
 from poolalgo.memory.pool import PoolCore
-from poolalgo.planning.arguments import Ref
 from poolalgo.planning.layouts import Overlaps
 from poolalgo.planning.operands import Scalar
 from poolalgo.planning.plan import HostVersion, Plan
 from poolalgo.planning.results import Fresh
+from poolalgo.planning.values import Ref
 from poolalgo.storage import HEADER_BYTES, ResultRows
 
 _MAX_BINDINGS = 16

@@ -13,10 +13,10 @@ from poolalgo.backends.dtypes import as_dtype
 from poolalgo.backends.interface import Backend
 from poolalgo.dispatch.routine import Routine
 from poolalgo.memory.pool import PoolCore
-from poolalgo.planning.arguments import Ref
 from poolalgo.planning.layouts import Counted, Layout
 from poolalgo.planning.operands import Function, Scalar
 from poolalgo.planning.plan import HostVersion, Plan
+from poolalgo.planning.values import Ref
 
 TABLE, STRIDED, FUNCTION, SCALAR, OUT = range(5)
 NOTHING = (None, "", None)

@@ -3,16 +3,17 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from poolalgo.backends import faults
+from poolalgo.backends.declarations import Argument, Passable, Word, entry_point, pointer, struct
 from poolalgo.backends.interface import Backend, Launch, Shape
 from poolalgo.memory.sizes import aligned
-from poolalgo.planning.arguments import Argument, Passable, Ref, Word, aggregate, as_argument, entry_point
 from poolalgo.planning.operands import Column, Form, Length, Table
+from poolalgo.planning.values import Ref
 
 MAX_BLOCKS = 2**31 - 1
 
@@ -21,8 +22,8 @@ MAX_BLOCKS = 2**31 - 1
 class Counter:
     """Where a Vector's new count goes. `counter` in C++."""
 
-    count: Ref
-    dropped: Word
+    count: Ref | None
+    dropped: Ref | None
     capacity: int
     raises: bool = False
     keeps_dropped: bool = False
@@ -31,7 +32,7 @@ class Counter:
     @property
     def argument(self) -> Argument:
         flags = self.raises | self.keeps_dropped << 1 | self.must_match << 2
-        return Argument("counter", (self.count, self.dropped, self.capacity, flags))
+        return struct("counter", count=self.count, dropped=self.dropped, capacity=self.capacity, flags=flags)
 
 
 class Allocation(NamedTuple):
@@ -43,7 +44,7 @@ class Allocation(NamedTuple):
 class _Step(NamedTuple):
     launch: Launch
     words: list[Word]
-    count_update: Argument | None = None
+    has_count_update: bool = False
 
 
 class _Arena:
@@ -62,7 +63,7 @@ class Launches:
         self.shared_bytes = backend.shared_bytes
         self.site = faults.site(name)
         self.stop = Ref(slots)
-        self.faults = Argument("fault_log", (backend.faults.address, self.stop, self.site))
+        self.faults = struct("fault_log", record=pointer(backend.faults.address), stop=self.stop, site=self.site)
         self.slots = slots + 1
         self._separate = separate_scratch  # So that a memory checker sees an overrun.
         self._pieces: list[Allocation] = []
@@ -90,7 +91,7 @@ class Launches:
     def scratch_length(self, capacity: int) -> tuple[Length, Argument]:
         """A length that one launch finds and later ones use, and the sink to commit it to."""
         count = self.scratch(np.int64, 1).address
-        return Length(capacity, (count,)), self.sink(capacity, [Counter(count, 0, 2**63 - 1)])
+        return Length(capacity, (count,)), self.sink(capacity, [Counter(count, None, 2**63 - 1)])
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -123,30 +124,31 @@ class Launches:
         most = MAX_BLOCKS if max_blocks_per_sm is None else max_blocks_per_sm * self.multiprocessors
         return max(1, min(-(-items // per_block), most))
 
-    def launch(
+    def kernel(
         self,
         header: str,
         function: str,
-        *arguments: Passable,
         grid: int,
         threads: int,
         tuning: Sequence[int | str] = (),
         min_blocks_per_sm: int = 1,
         shared: int = 0,
         cooperative: bool = False,
-    ) -> None:
-        """Call the device function `function<tuning...>(arguments...)` of kernels/`header` in every thread.
+    ) -> Callable[..., None]:
+        """What launches `function<tuning...>` of kernels/`header` in every thread, given its arguments by name.
 
         Its registers leave room for `min_blocks_per_sm`. `shared` is dynamic shared memory, in bytes.
         """
-        passed = [as_argument(argument) for argument in arguments]
-        source = entry_point(header, function, tuning, [_NO_COUNT_UPDATE, *passed], threads, min_blocks_per_sm)
-        words = [word for argument in passed for word in argument.words]
-        self._steps.append(_Step(Launch(source, grid, threads, shared, cooperative), words))
+
+        def launch(**arguments: Passable) -> None:
+            bounds = threads, min_blocks_per_sm
+            source, words = entry_point(header, function, arguments, tuning, bounds, _NO_COUNT_UPDATE)
+            self._steps.append(_Step(Launch(source, grid, threads, shared, cooperative), words))
+
+        return launch
 
     def sink(self, capacity: int, counters: Sequence[Counter] = ()) -> Argument:
-        members: list[Passable] = [*counters, _NO_COUNTER, _NO_COUNTER]
-        return aggregate("sink", capacity, *members[:2], self.faults)
+        return _sink(capacity, counters, self.faults)
 
     def add_count_update(self, rows: Length, counters: Sequence[Counter] = (), on: int | None = None) -> None:
         """Check that the counts of `rows` agree, and commit their number to at most two counters.
@@ -154,23 +156,29 @@ class Launches:
         That runs at the start of launch `on` (0 or -1) if it has no count update yet. Otherwise it gets a launch of its
         own: before all others for 0, else after those listed so far.
         """
-        if on is None or not self._steps or self._steps[on].count_update is not None:
-            self.launch("common.cuh", "nothing", grid=1, threads=32)
+        if on is None or not self._steps or self._steps[on].has_count_update:
+            self.kernel("common.cuh", "nothing", 1, 32)()
             if on == 0:
                 self._steps.insert(0, self._steps.pop())
         index = 0 if on == 0 else -1
-        self._steps[index] = self._steps[index]._replace(
-            count_update=aggregate("count_update", rows, self.sink(0, counters))
-        )
+        update = struct("count_update", rows=rows, to=self.sink(0, counters))
+        self._steps[index].words[: len(update.words)] = update.words
+        self._steps[index] = self._steps[index]._replace(has_count_update=True)
 
     def flatten(self) -> tuple[list[Launch], list[Word]]:
         launches: list[Launch] = []
         words: list[Word] = []
         for step in self._steps:
             launches.append(step.launch._replace(first_word=len(words)))
-            words += [*(step.count_update or _NO_COUNT_UPDATE).words, *step.words]
+            words += step.words
         return launches, words
 
 
-_NO_COUNTER = Argument("counter", (0,) * 4)
-_NO_COUNT_UPDATE = Argument("count_update", (0,) * 15)
+def _sink(capacity: int, counters: Sequence[Counter], faults: Argument) -> Argument:
+    first, second, *_ = *counters, _NO_COUNTER, _NO_COUNTER
+    return struct("sink", capacity=capacity, first=first, second=second, faults=faults)
+
+
+_NO_COUNTER = Counter(None, None, 0)
+_NO_FAULTS = struct("fault_log", record=None, stop=None, site=0)
+_NO_COUNT_UPDATE = struct("count_update", rows=Length(0), to=_sink(0, (), _NO_FAULTS))

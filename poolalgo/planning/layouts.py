@@ -12,8 +12,8 @@ from poolalgo.backends.foreign import span
 from poolalgo.backends.host import backend as host
 from poolalgo.backends.interface import Shape
 from poolalgo.errors import ArgumentError
-from poolalgo.planning.arguments import Ref
 from poolalgo.planning.operands import WORD_SIZES, Column
+from poolalgo.planning.values import Ref
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from poolalgo.backends.declarations import Argument, Word, struct
 from poolalgo.backends.dtypes import DType, c_name, is_float, is_number
 from poolalgo.backends.interface import Shape
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.expressions import Program
-from poolalgo.planning.arguments import Argument, Ref, Word
+from poolalgo.planning.values import Ref
 
 WORD_SIZES = (1, 2, 4, 8)
 
@@ -26,8 +27,8 @@ class Length:
 
     @property
     def argument(self) -> Argument:
-        words: list[Word] = [self.capacity, *(self.folded or self.counts), 0, 0]
-        return Argument("length", tuple(words[:3]))
+        count, other_count, *_ = *(self.folded or self.counts), None, None
+        return struct("length", capacity=self.capacity, count=count, other_count=other_count)
 
     def at_most(self, capacity: int) -> "Length":
         return dataclasses.replace(self, capacity=min(self.capacity, capacity))
@@ -225,10 +226,19 @@ class Scalar:
     @property
     def argument(self) -> Argument:
         assert self.dtype is not None
-        name = c_name(self.dtype)
-        if isinstance(self.source, Column):
-            return Argument(f"scalar<{name}, {c_name(self.source.dtype)}>", (0, self.source.address))
-        return Argument(f"scalar<{name}, {name}>", (self.source, 0))
+        return self.as_type(self.dtype)
+
+    def as_type(self, dtype: DType) -> Argument:
+        """For a kernel that takes the same bits as another type."""
+        if isinstance(self.source, Ref):
+            return number(dtype, self.source)
+        source = dtype if self.source.dtype == self.dtype else self.source.dtype
+        return struct(f"scalar<{c_name(dtype)}, {c_name(source)}>", bits=0, array=self.source.address)
+
+
+def number(dtype: DType, bits: Word) -> Argument:
+    """A `scalar` that is passed by value."""
+    return struct(f"scalar<{c_name(dtype)}>", bits=Argument("u64", (bits,)), array=None)
 
 
 def check_cast(name: str, source: DType, target: DType) -> None:

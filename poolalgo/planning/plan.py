@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from poolalgo.backends.declarations import Argument
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.faults import Fault
 from poolalgo.errors import ArgumentError
 from poolalgo.memory.pool import PoolCore
 from poolalgo.planning import moves
-from poolalgo.planning.arguments import Argument, Ref
 from poolalgo.planning.launches import Counter, Launches
 from poolalgo.planning.layouts import Layout
 from poolalgo.planning.operands import Column, Form, Length, Table, check_cast
 from poolalgo.planning.results import Results
+from poolalgo.planning.values import Ref
 
 Columns = tuple[Any, ...]  # NumPy arrays.
 Note = Callable[[Fault, int], None]
@@ -87,7 +88,7 @@ class Plan(Launches):
             return ()
         while len(counts) > 2:
             least = self.scratch("i8", 1).address
-            self.add_count_update(Length(capacity, counts[:2]), [Counter(least, 0, capacity)])
+            self.add_count_update(Length(capacity, counts[:2]), [Counter(least, None, capacity)])
             counts = (least, *counts[2:])
         return counts
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from poolalgo.backends.declarations import Argument
 from poolalgo.backends.interface import Shape
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import moves
-from poolalgo.planning.arguments import Argument, Ref
 from poolalgo.planning.launches import Counter, Launches
 from poolalgo.planning.layouts import Counted, Layout, contiguous_strides
 from poolalgo.planning.operands import Column, Form, Length, Table
+from poolalgo.planning.values import Ref
 
 
 class Fresh(NamedTuple):
@@ -76,7 +77,7 @@ class Results:
         in_place = {c.count for columns in inputs for column in columns if (c := self._counted(column))}
         counts_are_safe = all(counter.count in in_place or not counter.keeps_dropped for counter in counters)
         if len(rooms) == 1 and len(counters) <= 2 and all(direct) and counts_are_safe:
-            rows = Length(rooms.pop(), tuple(counter.count for counter in counters[:1]))
+            rows = Length(rooms.pop(), tuple(counter.count for counter in counters[:1] if counter.count))
             sink = self._plan.sink(rows.capacity, counters)
             columns = iter([layout.column for layout in layouts])
         else:

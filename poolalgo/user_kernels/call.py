@@ -1,18 +1,19 @@
 """One call of a user's kernel. `Call` takes its arrays in, orders their streams and keeps them alive."""
 
 import itertools
-import struct
+from struct import pack
 from typing import Any
 
 import numpy as np
 
 from poolalgo.backends import faults
+from poolalgo.backends.declarations import Word, pointer, struct
 from poolalgo.backends.interface import Lane
 from poolalgo.dispatch.call import Call
 from poolalgo.dispatch.signature import layout_of
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import PoolCore
-from poolalgo.planning.arguments import Argument, Ref, Word
+from poolalgo.planning.values import Ref
 from poolalgo.user_kernels.compiled import CompiledKernel
 from poolalgo.user_kernels.pointers import words_of
 from poolalgo.user_kernels.signature import POINTER
@@ -49,18 +50,18 @@ class KernelCall(Call):
     def _address(self, name: str, x: Any) -> bytes:
         if hasattr(x, "ptr"):
             self.arrays.append(x)
-            return struct.pack("Q", x.ptr)
+            return pack("Q", x.ptr)
         address = int(x or 0)
         if not 0 <= address < 2**64:
             raise ArgumentError(f"{self.name}: {name} is out of range for an address: pass an array")
         if address and not isinstance(x, np.uint64):  # Other integers may be lengths in the wrong place.
             self.backend.check_address(f"{self.name}: {name}", address)
-        return struct.pack("Q", address)
+        return pack("Q", address)
 
     def _make_routine(self, compiled: Any, options: Any, aliases: tuple[int, ...], parts: int) -> "_KernelRoutine":
         addresses, numbers = map(Ref, aliases), itertools.count(len(aliases))
         stop = Ref(len(aliases) + len(self.numbers))
-        log = Argument("fault_log", (self.backend.faults.address, stop, faults.site(self.name)))
+        log = struct("fault_log", record=pointer(self.backend.faults.address), stop=stop, site=faults.site(self.name))
         recipes: list[int | list[Word]] = []
         for entry, (name, _, _), parameter in zip(self.signature, compiled.intake, compiled.parameters, strict=True):
             if entry is None:
@@ -91,7 +92,7 @@ class _KernelRoutine:
         arguments = [
             values[recipe]
             if isinstance(recipe, int)
-            else struct.pack(f"{len(recipe)}Q", *[values[w.slot] if isinstance(w, Ref) else w for w in recipe])
+            else pack(f"{len(recipe)}Q", *[values[w.slot] if isinstance(w, Ref) else w for w in recipe])
             for recipe in self._recipes
         ]
         if len(self._bound) >= _MAX_BINDINGS:

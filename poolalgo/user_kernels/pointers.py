@@ -2,10 +2,10 @@
 
 import math
 
+from poolalgo.backends.declarations import Argument, Word, struct
 from poolalgo.backends.dtypes import is_number
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.planning.arguments import Argument, Word
-from poolalgo.planning.layouts import Layout, contiguous_strides
+from poolalgo.planning.layouts import Counted, Layout, contiguous_strides
 from poolalgo.user_kernels.signature import OTHER, POINTER, TUPLE, VECTOR, Item, Parameter
 from poolalgo.user_kernels.values import is_same_kind
 
@@ -43,7 +43,13 @@ def words_of(parameter: Parameter, columns: list[Layout], is_tuple: bool, faults
             f"{name} is part of a Vector of {first.width} columns, which grows by whole rows: pass all of it, or "
             "take a poolalgo::vector<const T>, which cannot be pushed to"
         )
-    return [*words, first.count, first.dropped, columns[0].shape[0], first.raises, *faults.words]  # `row_source`
+    return [*words, *row_source(first, columns[0].shape[0], faults).words]
+
+
+def row_source(vector: Counted, capacity: int, faults: Argument) -> Argument:
+    """What follows the columns in a poolalgo::vector."""
+    counts = {"count": vector.count, "dropped": vector.dropped}
+    return struct("row_source", **counts, capacity=capacity, raises=vector.raises, faults=faults)
 
 
 def _check_column(name: str, column: Layout, item: Item) -> None:

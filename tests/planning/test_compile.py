@@ -1,6 +1,7 @@
 """Every kernel compiles for each generation of GPU. The host back end plans the same launches, so no GPU is needed."""
 
 import re
+import shutil
 
 import pytest
 
@@ -8,6 +9,10 @@ import poolalgo as pa
 from poolalgo.backends import devices
 from poolalgo.backends.cuda import compiler
 from poolalgo.backends.cuda.graphs import LOOP_SOURCES
+from poolalgo.backends.declarations import entry_point, struct
+from poolalgo.planning.layouts import Counted
+from poolalgo.planning.values import Ref
+from poolalgo.user_kernels.pointers import row_source
 from tests.algorithms.shared import every_case
 from tests.support import on_device
 
@@ -48,6 +53,7 @@ def variants():
             for n, dtype in [*((n, None) for n in sizes), *((40, dtype) for dtype in case.dtypes)]:
                 case.call(*on_device(case.arguments(n, dtype)))
         calls_outside_the_table()
+    note(LOOP_SOURCES)
     return {name: list(sources) for name, sources in found.items()}
 
 
@@ -56,7 +62,7 @@ def test_the_calls_above_reach_every_kernel(variants):
     python = "".join(path.read_text() for path in compiler.INCLUDE.parent.rglob("*.py"))
     headers = [path.read_text() for path in (compiler.INCLUDE / "poolalgo" / "kernels").rglob("*.cuh")]
     code = re.sub("//.*", "", "".join(headers))
-    functions = set(re.findall(r"^POOLALGO_DEVICE void (\w+)\(", code, re.MULTILINE))
+    functions = set(re.findall(r"^POOLALGO_DEVICE void (\w+)\(", code, re.MULTILINE)) - {"follow_previous_launch"}
     named = functions & set(re.findall(r'\.cuh",\s*"(\w+)"', python))
     uncalled = {name for name in functions if len(re.findall(rf"\b{name}[<(]", code)) == 1}
     assert len(named) > 20 and len(uncalled) > 20
@@ -68,6 +74,44 @@ def test_the_calls_above_reach_every_kernel(variants):
 def test_kernels_compile(variants, architecture, share):
     """Each architecture takes another variant of each kernel, which spreads the types."""
     turn = ARCHITECTURES.index(architecture)
-    sources = [each[turn * (len(each) - 1) // 2] for _, each in sorted(variants.items())] + LOOP_SOURCES
+    sources = [each[turn * (len(each) - 1) // 2] for _, each in sorted(variants.items())]
     for cubin in compiler.compile_all(sources[share::4], architecture):
         assert cubin.image.startswith(b"\x7fELF")
+
+
+def vector_checks():
+    """The user's kernels carry no checks, so those of a poolalgo::vector are compiled here."""
+    faults = struct("fault_log", record=None, stop=None, site=0)
+    checks = row_source(Counted(Ref(0), Ref(1), 0, 1, True), 0, faults).checks
+    headers = "#include <poolalgo/vector.cuh>\n#include <poolalgo/kernels/common.cuh>\n"
+    return compiler.Source(f"{headers}using namespace poolalgo::detail; __global__ void k() {{{''.join(checks)}}}", "k")
+
+
+@pytest.mark.parametrize(
+    ("header", "declared", "changed", "member"),
+    [
+        ("kernels/common.cuh", "i64* count;\n  i64* dropped;", "i64* dropped;\n  i64* count;", "count"),
+        ("kernels/common.cuh", "i64* dropped;", "i32* dropped;\n  i64 spare;", "capacity"),
+        ("kernels/common.cuh", "i64 capacity;\n  counter first", "f64 capacity;\n  counter first", "capacity"),
+        ("kernels/lookback.cuh", "u64 pause;", "u32 pause;", "pause"),
+        ("vector.cuh", "i64* count;\n  i64* dropped;", "i64* dropped;\n  i64* count;", "count"),
+    ],
+)
+def test_a_member_that_moves_or_changes_type_does_not_compile(
+    variants, monkeypatch, tmp_path, header, declared, changed, member
+):
+    source = vector_checks() if header == "vector.cuh" else variants["poolalgo_select"][0]
+    compiler.compile_all([source], 90)
+    monkeypatch.setattr(compiler, "INCLUDE", shutil.copytree(compiler.INCLUDE, tmp_path / "include"))
+    path = compiler.INCLUDE / "poolalgo" / header
+    path.write_text(path.read_text().replace(declared, changed))
+    with pytest.raises(pa.CompileError, match=f"disagree on the member {member}"):
+        compiler.compile_all([source], 90)
+
+
+def test_arguments_go_by_name():
+    forward, backward = ({name: ord(name[0]) for name in names} for names in (["a", "b", "to"], ["to", "b", "a"]))
+    assert entry_point("move.cuh", "commit_sum", backward) == entry_point("move.cuh", "commit_sum", forward)
+    assert entry_point("move.cuh", "commit_sum", backward)[1] == [97, 98, 116]
+    with pytest.raises(AssertionError, match="commit_sum takes"):
+        entry_point("move.cuh", "commit_sum", {"a": 0, "b": 0, "sink": 0})

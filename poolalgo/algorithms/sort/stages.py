@@ -1,16 +1,16 @@
 """The launches of a sort by one key. Which of them do the work is decided on the device, from the real lengths."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from poolalgo.algorithms.ordering import key_order
 from poolalgo.algorithms.segments import Segments
+from poolalgo.backends.declarations import Argument, Word, struct
 from poolalgo.backends.dtypes import is_float
 from poolalgo.planning import moves
-from poolalgo.planning.arguments import Argument, Passable, Word, aggregate
 from poolalgo.planning.operands import Column, Length
 from poolalgo.planning.plan import Plan
 
@@ -109,18 +109,19 @@ class _Stages:
     # Arguments
 
     def keys(self, column: Column | None = None) -> Argument:
-        sort = self.sort
-        order = key_order(sort.key.dtype, sort.descending)
-        members = (column or sort.key).raw, sort.key.row_bytes, order, 64 if sort.bits is None else sort.bits
-        return aggregate(f"any_keys<u{8 * sort.radix_key.itemsize}>", *members, self.plan.faults)
+        sort, kind = self.sort, f"any_keys<u{8 * self.sort.radix_key.itemsize}>"
+        flip, infinity = key_order(sort.key.dtype, sort.descending).words
+        order = {"flip": flip, "infinity": infinity, "promised_bits": 64 if sort.bits is None else sort.bits}
+        return struct(kind, data=(column or sort.key).raw, size=sort.key.row_bytes, **order, faults=self.plan.faults)
 
     def payload(self, columns: Sequence[Move], restores_key: bool = False) -> Argument:
-        members: list[Passable] = []
+        listed = [struct("payload_column", kind=_MOVED, size=0, source=None, target=None)] * _MAX_PAYLOAD
         for index, (source, target) in enumerate(columns):
             kind = _MOVED if source is not None else _POSITION_IN_SEGMENT if self.relative else _POSITION
-            members += [_INTEGER_KEY if restores_key and index == 0 else kind, target.row_bytes]
-            members += [source.raw if source else 0, target.raw]
-        return aggregate("payload", len(columns), *members, *[0] * (4 * _MAX_PAYLOAD - len(members)))
+            kind = _INTEGER_KEY if restores_key and index == 0 else kind
+            sides = {"source": source.address if source else None, "target": target.address}
+            listed[index] = struct("payload_column", kind=kind, size=target.row_bytes, **sides)
+        return struct("payload", count=len(columns), column=listed)
 
     @property
     def columns(self) -> list[Move]:
@@ -137,9 +138,11 @@ class _Stages:
         listed = 0 if flat or longest <= 32 * WARP_ITEMS[-1] else self.capacity // (32 * WARP_ITEMS[-1] + 1)
         jobs = 1 if flat else self.capacity // (for_a_block + 1) if longest > for_a_block else 0
         tiles = jobs and self.capacity // self.sweep_tile + jobs
-        sizes = 2 * listed, 4 * jobs, 0 if flat else tiles, jobs * digits * RADIX
-        members: list[Passable] = [plan.scratch(np.uint32, size) if size else 0 for size in sizes]
-        return aggregate("sort_lists", control.raw, *members, digits, self.sweep_tile, for_a_block), jobs, tiles
+        sizes = {"for_blocks": 2 * listed, "jobs": 4 * jobs, "job_of_tile": 0 if flat else tiles}
+        sizes["bins"] = jobs * digits * RADIX
+        room = {name: plan.scratch(np.uint32, size).address if size else None for name, size in sizes.items()}
+        limits = {"digits": digits, "tile": self.sweep_tile, "max_for_a_block": for_a_block}
+        return struct("sort_lists", control=control.address, **room, **limits), jobs, tiles
 
     # Flat sorts
 
@@ -151,35 +154,32 @@ class _Stages:
             alone = few  # So that the smaller kernel will do.
         blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * COOPERATIVE_MIN_ITEMS), self.max_blocks)
         stash, shared_rows = [], self.columns
-        between: list[Word] = [0] * 4
+        barrier: Word = 0
+        counts = words = highs = None
         if blocks > 1:
             for index, move in enumerate(self.columns):
                 if move.is_in_place and not (index == 0 and self.restores_key):
                     stash.append(Move(move.source, plan.scratch(move.target.bits.dtype, most)))
                     shared_rows[index] = Move(stash[-1].target, move.target)
-            buffers = (
-                (np.uint16, 2 * blocks * RADIX),
-                (np.uint64, most),
-                (np.uint32, most * (self.sort.radix_key == "u8")),
-            )
-            between = [plan.zeroed(np.uint64, 2).address, *(plan.scratch(*buffer).address for buffer in buffers)]
-        point, counts, *words = between
+            barrier, counts = plan.zeroed(np.uint64, 2).address, plan.scratch(np.uint16, 2 * blocks * RADIX)
+            words, highs = plan.scratch(np.uint64, most), plan.scratch(np.uint32, most * (self.sort.radix_key == "u8"))
         # A plain array of this length never goes to one block, but a Vector may.
         largest = max(min(most, alone) if blocks == 1 or self.sort.items.counts else 0, -(-most // blocks))
         items = max(-(-largest // TILE_THREADS), COOPERATIVE_MIN_ITEMS)
-        plan.launch(
-            "sort/cooperative.cuh",
-            "sort_cooperative",
-            *(self.sort.items, alone, most, COOPERATIVE_MIN_ITEMS, self.keys()),
-            *(self.payload(self.columns, self.restores_key), self.payload(stash)),
-            self.payload(shared_rows, self.restores_key),
-            *(Argument("grid_barrier*", (point,)), Argument("count_exchange", (counts,))),
-            Argument(f"item_exchange<u{8 * self.sort.radix_key.itemsize}>", tuple(words)),
-            grid=blocks,
-            threads=TILE_THREADS,
-            tuning=[COOPERATIVE_FEW_ITEMS if items <= COOPERATIVE_FEW_ITEMS else COOPERATIVE_ITEMS],
-            shared=items * TILE_THREADS * self.staged_bytes,
-            cooperative=blocks > 1,
+        tuning = [COOPERATIVE_FEW_ITEMS if items <= COOPERATIVE_FEW_ITEMS else COOPERATIVE_ITEMS]
+        shared = items * TILE_THREADS * self.staged_bytes
+        plan.kernel("sort/cooperative.cuh", "sort_cooperative", blocks, TILE_THREADS, tuning, 1, shared, blocks > 1)(
+            count=self.sort.items,
+            alone=alone,
+            most=most,
+            min_items=COOPERATIVE_MIN_ITEMS,
+            keys=self.keys(),
+            rows=self.payload(self.columns, self.restores_key),
+            stash=self.payload(stash),
+            shared_rows=self.payload(shared_rows, self.restores_key),
+            barrier=Argument("grid_barrier*", (barrier,)),
+            counts=struct("count_exchange", counts=counts),
+            between=struct(f"item_exchange<u{8 * self.sort.radix_key.itemsize}>", words=words, highs=highs),
         )
 
     def flat_sweeps(self, least: int) -> None:
@@ -191,16 +191,17 @@ class _Stages:
         spare = self._spare(columns)
         with plan.scope():
             lists, jobs, tiles = self.lists(controls, self.capacity, sort.digits, flat=True)
-            plan.launch("sort/routes.cuh", "start_flat_sort", sort.items, least, 2, lists, grid=1, threads=32)
+            plan.kernel("sort/routes.cuh", "start_flat_sort", 1, 32)(
+                count=sort.items, least=least, controls=2, lists=lists
+            )
             self._sweeps(lists, jobs, tiles, sort.digits, columns, spare, may_cut)
         if may_cut:
             columns = [Move(target, target) for _, target in columns]
             keys = self.keys(columns[0].target)
             lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, TIE_DIGITS)
             swept = Argument("sort_control*", (controls.address,))
-            self._by_warps(
-                "sort_ties", self.capacity // 256, WARP_ITEMS[-1], sort.items, swept, keys, self.payload(columns), lists
-            )
+            launch = self._by_warps("sort_ties", self.capacity // 256, WARP_ITEMS[-1])
+            launch(count=sort.items, swept=swept, keys=keys, rows=self.payload(columns), lists=lists)
             self._by_blocks(keys, self.payload(columns, not is_float(sort.key.dtype)), lists, self.capacity)
             self._sweeps(lists, jobs, tiles, TIE_DIGITS, columns, spare)
 
@@ -213,15 +214,16 @@ class _Stages:
         if segments.width is None or longest > 32 * WARP_ITEMS[-1]:
             moves.clear(plan, control)
         if segments.width is None:
-            pointer, grid = Argument("sort_control*", (control.address,)), plan.grid(segments.capacity, 256, 8)
-            plan.launch("sort/segmented.cuh", "check_offsets", segments, pointer, grid=grid, threads=256)
+            launch = plan.kernel("sort/segmented.cuh", "check_offsets", plan.grid(segments.capacity, 256, 8), 256)
+            launch(split=segments, control=Argument("sort_control*", (control.address,)))
         if sort.bits is not None:
             grid = plan.grid(self.capacity, 256, 8)
-            plan.launch("sort/segmented.cuh", "check_bits", sort.items, keys, grid=grid, threads=256)
+            plan.kernel("sort/segmented.cuh", "check_bits", grid, 256)(count=sort.items, keys=keys)
         lists, jobs, tiles = self.lists(control, longest, sort.digits)
         items = WARP_ITEMS[longest > 32 * WARP_ITEMS[0]]
         warps = max(segments.capacity, self.capacity // 1024 * (segments.width is None))
-        self._by_warps("sort_segments", warps, items, segments, keys, self.payload(self.columns), lists)
+        launch = self._by_warps("sort_segments", warps, items)
+        launch(split=segments, keys=keys, rows=self.payload(self.columns), lists=lists)
         if longest > 32 * items and (segments.width is None or not jobs):
             self._by_blocks(keys, self.payload(self.columns, self.restores_key), lists, longest)
         if jobs:
@@ -230,29 +232,16 @@ class _Stages:
 
     # Stages
 
-    def _by_warps(self, function: str, warps: int, items: int, *arguments: Passable) -> None:
+    def _by_warps(self, function: str, warps: int, items: int) -> Callable[..., None]:
         min_blocks_per_sm = 4 if items == WARP_ITEMS[0] else 2
-        self.plan.launch(
-            "sort/segmented.cuh",
-            function,
-            *arguments,
-            grid=self.plan.grid(warps, WARPS, min_blocks_per_sm),
-            threads=32 * WARPS,
-            tuning=[WARPS, items],
-            min_blocks_per_sm=min_blocks_per_sm,
-        )
+        grid = self.plan.grid(warps, WARPS, min_blocks_per_sm)
+        return self.plan.kernel("sort/segmented.cuh", function, grid, 32 * WARPS, [WARPS, items], min_blocks_per_sm)
 
     def _by_blocks(self, keys: Argument, payload: Argument, lists: Argument, longest: int) -> None:
-        self.plan.launch(
-            "sort/segmented.cuh",
-            "sort_listed",
-            *(keys, payload, lists),
-            grid=self.plan.grid(self.capacity, 32 * WARP_ITEMS[-1], 2),
-            threads=TILE_THREADS,
-            tuning=[BLOCK_ITEMS],
-            min_blocks_per_sm=2,
-            shared=min(-(-longest // TILE_THREADS), BLOCK_ITEMS) * TILE_THREADS * self.staged_bytes,
-        )
+        grid = self.plan.grid(self.capacity, 32 * WARP_ITEMS[-1], 2)
+        shared = min(-(-longest // TILE_THREADS), BLOCK_ITEMS) * TILE_THREADS * self.staged_bytes
+        launch = self.plan.kernel("sort/segmented.cuh", "sort_listed", grid, TILE_THREADS, [BLOCK_ITEMS], 2, shared)
+        launch(keys=keys, rows=payload, lists=lists)
 
     def _with_keys(self) -> list[Move]:
         """Passes move the keys, whether the caller wants them or not."""
@@ -276,33 +265,21 @@ class _Stages:
     ) -> None:
         plan, sort = self.plan, self.sort
         lookback = plan.scratch(np.uint32 if self.capacity < 2**30 else np.uint64, (tiles, RADIX))
-        plan.launch(
-            "sort/routes.cuh",
-            "count_digits",
-            *(self.keys(columns[0].source), lists, lookback.raw, lookback.row_bytes),
-            grid=plan.grid(tiles, 1, COUNT_BLOCKS_PER_SM),
-            threads=COUNT_THREADS,
-            tuning=[COUNT_THREADS, COUNT_BYTES // sort.radix_key.itemsize],
-            min_blocks_per_sm=COUNT_BLOCKS_PER_SM,
-        )
+        keys, grid = self.keys(columns[0].source), plan.grid(tiles, 1, COUNT_BLOCKS_PER_SM)
+        tuning = [COUNT_THREADS, COUNT_BYTES // sort.radix_key.itemsize]
+        launch = plan.kernel("sort/routes.cuh", "count_digits", grid, COUNT_THREADS, tuning, COUNT_BLOCKS_PER_SM)
+        launch(keys=keys, lists=lists, lookback=lookback.raw, row_bytes=lookback.row_bytes)
         in_place = any(move.is_in_place for move in columns) + all(move.is_in_place for move in columns)
-        route = self.keys(columns[0].source), lists, in_place, may_cut
-        plan.launch("sort/routes.cuh", "route_jobs", *route, grid=plan.grid(jobs, 1, 4), threads=256)
+        launch = plan.kernel("sort/routes.cuh", "route_jobs", plan.grid(jobs, 1, 4), 256)
+        launch(keys=keys, lists=lists, in_place=in_place, may_cut=may_cut)
 
         kind = f"columns<{', '.join(f'u{8 * column.row_bytes}' for column in spare)}>"
-        sides = [source for source, _ in columns], [target for _, target in columns], spare
-        tables = [Argument(kind, tuple(column.address if column else 0 for column in side)) for side in sides]
-        ranking_bytes = (SWEEP_THREADS // 16 + 2) * RADIX * 4
-        order = key_order(sort.key.dtype, sort.descending)
+        sides: Any = {"input": [move.source for move in columns], "output": [move.target for move in columns]}
+        sides["spare"] = spare
+        tables = {name: Argument(kind, tuple(c.address if c else 0 for c in side)) for name, side in sides.items()}
+        shared = max(self.sweep_tile * self.row_bytes, (SWEEP_THREADS // 16 + 2) * RADIX * 4)  # A tile, or its ranks.
+        grid, tuning = plan.grid(tiles, 1, SWEEP_BLOCKS_PER_SM), [SWEEP_THREADS, self.sweep_items]
+        launch = plan.kernel("sort/sweep.cuh", "sweep", grid, SWEEP_THREADS, tuning, SWEEP_BLOCKS_PER_SM, shared)
+        order, relative = key_order(sort.key.dtype, sort.descending), self.relative
         for step in range(digits + (digits % 2 if in_place else 0)):
-            plan.launch(
-                "sort/sweep.cuh",
-                "sweep",
-                *(lists, lookback, step, order, self.relative),
-                *tables,
-                grid=plan.grid(tiles, 1, SWEEP_BLOCKS_PER_SM),
-                threads=SWEEP_THREADS,
-                tuning=[SWEEP_THREADS, self.sweep_items],
-                min_blocks_per_sm=SWEEP_BLOCKS_PER_SM,
-                shared=max(self.sweep_tile * self.row_bytes, ranking_bytes),
-            )
+            launch(lists=lists, lookback=lookback, step=step, order=order, positions_are_relative=relative, **tables)

@@ -56,8 +56,8 @@ def plan_sort(
         if positions is not None and segments is None:
             moves.convert(plan, items, order, positions)
         elif positions is not None and segments is not None:
-            arguments, grid = (segments, order, positions.bits), plan.grid(items.capacity, 256, 32)
-            plan.launch("sort/segmented.cuh", "positions_in_segments", *arguments, grid=grid, threads=256)
+            launch = plan.kernel("sort/segmented.cuh", "positions_in_segments", plan.grid(items.capacity, 256, 32), 256)
+            launch(split=segments, positions=order, to=positions.bits)
 
 
 def _items_of(plan: Plan, rows: Length, segments: Segments | None) -> Length:
@@ -66,7 +66,7 @@ def _items_of(plan: Plan, rows: Length, segments: Segments | None) -> Length:
     if not rows.counts:
         return Length(segments.items)
     items, sink = plan.scratch_length(segments.items)
-    plan.launch("sort/segmented.cuh", "count_items", segments, sink, grid=1, threads=1)
+    plan.kernel("sort/segmented.cuh", "count_items", 1, 1)(split=segments, to=sink)
     return items
 
 

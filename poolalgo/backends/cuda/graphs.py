@@ -1,6 +1,7 @@
 """Stream capture, and the graph that repeats what was captured."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,10 @@ from cuda.bindings import driver as cu
 from poolalgo.backends.cuda import kernels
 from poolalgo.backends.cuda.compiler import Source
 from poolalgo.backends.cuda.driver import check
+from poolalgo.backends.declarations import Argument, entry_point, pointer, struct
 from poolalgo.backends.interface import Condition, Lane, Launch
 from poolalgo.errors import CudaError, StateError
 
-LOOP_SOURCES = [Source("#include <poolalgo/kernels/loop.cuh>", name) for name in ("set_loop", "next_round")]
 _UNRECORDABLE = (
     "the function given to capture did something that a graph cannot hold, such as a wait or a transfer by another "
     "library (x[mask], .get(), .item()): use poolalgo's algorithms there, or move it out"
@@ -21,6 +22,22 @@ _UNRECORDABLE = (
 
 # Once CUPTI has been attached to the process, two threads that instantiate loops at once deadlock in the driver.
 _executables_lock = threading.RLock()
+
+
+@functools.lru_cache(256)
+def _set_loop(state: int, times: int, condition: Condition) -> tuple[Source, list[int]]:
+    """A single round runs with no loop around it, so its count is written here."""
+    test = struct("loop_condition", address=pointer(condition.address), size=condition.size, mask=condition.mask)
+    value = struct("loop_state", rounds=1, stop=0, times=times, condition=test)
+    return entry_point("loop.cuh", "set_loop", {"state": Argument("loop_state*", (state,)), "value": value})
+
+
+def _next_round(state: int, handle: int, is_first: bool) -> tuple[Source, list[int]]:
+    address = Argument("loop_state*", (state,))
+    return entry_point("loop.cuh", "next_round", {"state": address, "handle": handle, "is_first": is_first})
+
+
+LOOP_SOURCES = [_set_loop(0, 0, Condition())[0], _next_round(0, 0, True)[0]]
 
 
 def _capture(lane: Lane, body: Callable[[], Any], graphs: contextlib.ExitStack) -> tuple[Any, Any]:
@@ -74,7 +91,7 @@ class CudaRecording:
             handle = check(cu.cuGraphConditionalHandleCreate(loop, check(cu.cuCtxGetCurrent()), 0, 0))
 
             def test(is_first: bool) -> None:
-                _launch_alone(LOOP_SOURCES[1], self._next_round, [state, int(handle), is_first], lane)
+                _launch_alone(LOOP_SOURCES[1], self._next_round, _next_round(state, int(handle), is_first)[1], lane)
 
             def body_and_test() -> Any:
                 """Captured together, so that the test can start early. Returns its node."""
@@ -102,7 +119,7 @@ class CudaRecording:
     def launch(self, lane: Lane, times: int, condition: Condition) -> None:
         if (times, condition) != self._settings:
             self._settings = None
-            _launch_alone(LOOP_SOURCES[0], self._set_loop, [self._state, times, *condition], lane)
+            _launch_alone(LOOP_SOURCES[0], self._set_loop, _set_loop(self._state, times, condition)[1], lane)
             self._settings = times, condition
         check(cu.cuGraphLaunch(self._once if times == 1 and not condition.address else self._loop, lane.stream))
 

@@ -10,7 +10,7 @@
 namespace poolalgo {
 namespace detail {
 
-// Hands out a vector's rows. user_kernels/pointers.py builds it, word for word.
+// Hands out a vector's rows. user_kernels/pointers.py builds it.
 struct row_source {
   i64* count;
   i64* dropped;

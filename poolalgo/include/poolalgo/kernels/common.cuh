@@ -1,9 +1,20 @@
-// The argument types of poolalgo's kernels. planning/arguments.py builds each of them, word for word.
+// The argument types of poolalgo's kernels. Planners give their members by name: see backends/declarations.py.
 #pragma once
 
 #include <poolalgo/detail/faults.cuh>
 
+// Asserts that the member `name` of the struct `owner` is at `offset`, and takes the type that Python gives for it.
+#define POOLALGO_MEMBER(name, offset, ...)                                                                    \
+  static_assert(__INTADDR__(&((owner*)0)->name) == offset && takes<decltype(((owner*)0)->name), __VA_ARGS__>, \
+                "Python and C++ disagree on the member " #name)
+
 namespace poolalgo::detail {
+
+using any_pointer = decltype(nullptr);
+
+template <class Member, class Given>
+inline constexpr bool takes = sizeof(Member) == sizeof(Given) && is_same<Member, f64> == is_same<Given, f64> &&
+                              requires(Member member, Given given) { member = given; };
 
 POOLALGO_DEVICE i64 grid_thread() { return static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x; }
 POOLALGO_DEVICE i64 grid_threads() { return static_cast<i64>(gridDim.x) * blockDim.x; }

@@ -169,9 +169,9 @@ POOLALGO_DEVICE void find_bins(Binner& binner, const pack<T, Items>& values, int
 // Calls visit(bin, weight) for this thread's items. With no column of weights, each weighs 1. If Early, the
 // next packs are on their way while these are visited.
 template <int Items, int Loads, bool Early, class Sum, class... T, class Binner, class Visit>
-POOLALGO_DEVICE void visit_items(columns<T...> in, i64 n, i64 threads, Binner& binner, const Visit& visit) {
-  const auto packed = bit_cast<columns<pack<T, Items>...>>(in);
-  const i64 packs = in.aligned() ? n / Items : 0;
+POOLALGO_DEVICE void visit_items(columns<T...> input, i64 n, i64 threads, Binner& binner, const Visit& visit) {
+  const auto packed = bit_cast<columns<pack<T, Items>...>>(input);
+  const i64 packs = input.aligned() ? n / Items : 0;
   row<pack<T, Items>...> next[Loads] = {};
   const auto load_from = [&](i64 p) {
 #pragma unroll
@@ -200,7 +200,7 @@ POOLALGO_DEVICE void visit_items(columns<T...> in, i64 n, i64 threads, Binner& b
   for (i64 i = packs * Items + grid_thread(); i < n; i += Loads * threads) {
     row<T...> loaded[Loads];
 #pragma unroll
-    for (int l = 0; l < Loads; ++l) loaded[l] = in.load(smaller(i + l * threads, n - 1));
+    for (int l = 0; l < Loads; ++l) loaded[l] = input.load(smaller(i + l * threads, n - 1));
 #pragma unroll
     for (int l = 0; l < Loads; ++l) {
       if (i + l * threads >= n) break;
@@ -215,8 +215,8 @@ POOLALGO_DEVICE void visit_items(columns<T...> in, i64 n, i64 threads, Binner& b
 // `out` and clears it. Otherwise the slots, a power of two, are a cache: the first bin to ask for one keeps it, which
 // the most frequent bins are the likeliest to do, and the rest go straight to `totals`, which is the result.
 template <int Items, int Loads, bool Early, bool Private, class Sum, class Bins, class... T, class Total, class Out>
-POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, columns<T...> in, i64 block_items, i64 slots,
-                                Total* totals, u32* arrived, Out* out, const sink& result) {
+POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, columns<T...> input, i64 block_items,
+                                i64 slots, Total* totals, u32* arrived, Out* out, const sink& result) {
   const i64 n = rows.get() * width;
   const i64 blocks = n > (gridDim.x - 1) * block_items ? gridDim.x : larger(divide_up(n, block_items), 1ll);
   if (blockIdx.x >= blocks) return;
@@ -250,12 +250,12 @@ POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, column
   if constexpr (Private && sizeof...(T) == 1) {
     // The hardware merges a warp's increments of one shared word, so equal values cost nothing more. Values
     // that are left out go to the spare slot, which is cheaper than a branch.
-    visit_items<Items, Loads, Early, Sum>(in, n, blocks * blockDim.x, binner,
+    visit_items<Items, Loads, Early, Sum>(input, n, blocks * blockDim.x, binner,
                                           [&](int bin, Sum) { add_shared(sums, smaller<u32>(bin, kept), Sum(1)); });
   } else {
     int run_bin = -1;
     Sum run = 0;
-    visit_items<Items, Loads, Early, Sum>(in, n, blocks * blockDim.x, binner, [&](int bin, Sum weight) {
+    visit_items<Items, Loads, Early, Sum>(input, n, blocks * blockDim.x, binner, [&](int bin, Sum weight) {
       if (bin != run_bin) add(run_bin, run), run = 0;
       run_bin = bin;
       run += weight;

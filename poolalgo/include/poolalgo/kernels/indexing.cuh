@@ -64,9 +64,9 @@ POOLALGO_DEVICE void for_each_place(const index_list<Bits>& indices, i64 width, 
 }
 
 template <int Items, class Bits, class... T>
-POOLALGO_DEVICE void gather(const index_list<Bits>& indices, i64 width, columns<T...> table, columns<T...> out) {
+POOLALGO_DEVICE void gather(const index_list<Bits>& indices, i64 width, columns<T...> values, columns<T...> out) {
   for_each_place<Items>(
-      indices, width, [&](i64, i64 place) { return place == nowhere ? row<T...>{} : table.load(place); },
+      indices, width, [&](i64, i64 place) { return place == nowhere ? row<T...>{} : values.load(place); },
       [&](i64 i, i64, const row<T...>& items) { out.store(i, items); });
 }
 
@@ -76,9 +76,9 @@ POOLALGO_DEVICE columns<Word> as_words(u8* bytes) {
 }
 
 template <int Items, class Bits>
-POOLALGO_DEVICE void gather_wide(const index_list<Bits>& indices, i64 row_bytes, u8* table, u8* out) {
-  with_widest_word(reinterpret_cast<u64>(table) | reinterpret_cast<u64>(out) | row_bytes, [&]<class Word>(Word) {
-    gather<Items>(indices, row_bytes / sizeof(Word), as_words<Word>(table), as_words<Word>(out));
+POOLALGO_DEVICE void gather_wide(const index_list<Bits>& indices, i64 row_bytes, u8* values, u8* out) {
+  with_widest_word(reinterpret_cast<u64>(values) | reinterpret_cast<u64>(out) | row_bytes, [&]<class Word>(Word) {
+    gather<Items>(indices, row_bytes / sizeof(Word), as_words<Word>(values), as_words<Word>(out));
   });
 }
 

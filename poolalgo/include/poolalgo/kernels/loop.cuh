@@ -28,29 +28,13 @@ struct loop_state {
   loop_condition condition;
 };
 
-struct loop_settings {
-  loop_state* state;
-  i64 times;
-  loop_condition condition;
-};
+POOLALGO_DEVICE void set_loop(loop_state* state, const loop_state& value) { *state = value; }
 
-struct loop_test {
-  loop_state* state;
-  u64 handle;
-  u64 is_first;
-};
+POOLALGO_DEVICE void next_round(loop_state* state, u64 handle, u64 is_first) {
+  loop_state now = *state;
+  if (is_first) state->stop = now.stop = 0;
+  state->rounds = now.rounds = is_first ? 0 : now.rounds + 1;
+  cudaGraphSetConditional(handle, now.rounds < now.times && !now.stop && now.condition.holds());
+}
 
 }  // namespace poolalgo::detail
-
-// A single round runs with no loop around it, so its count is written here.
-extern "C" __global__ void set_loop(poolalgo::detail::loop_settings settings) {
-  *settings.state = {1, 0, settings.times, settings.condition};
-}
-
-extern "C" __global__ void next_round(poolalgo::detail::loop_test test) {
-  poolalgo::detail::follow_previous_launch();
-  poolalgo::detail::loop_state now = *test.state;
-  if (test.is_first) test.state->stop = now.stop = 0;
-  test.state->rounds = now.rounds = test.is_first ? 0 : now.rounds + 1;
-  cudaGraphSetConditional(test.handle, now.rounds < now.times && !now.stop && now.condition.holds());
-}

@@ -58,12 +58,12 @@ struct position_reducer {
 // Each block folds its share, and the last to finish folds those totals in block order. Only the blocks that the count
 // calls for take part, so neither the cost nor the order depends on a Vector's capacity.
 template <int Threads, int Items, int Loads, class Reducer, class... T, class Out>
-POOLALGO_DEVICE void reduce(length rows, const Reducer& reducer, columns<T...> in, Out out, u64* storage,
+POOLALGO_DEVICE void reduce(length rows, const Reducer& reducer, columns<T...> input, Out out, u64* storage,
                             u32* arrived) {
   const i64 n = rows.get();
   const i64 blocks = larger(1ll, smaller<i64>(divide_up<i64>(n, Threads * Items * Loads), gridDim.x));
   if (blockIdx.x >= blocks) return;
-  auto total = fold_items<Items, Loads, i64>(reducer, in, n, {0, n}, grid_thread(), blocks * Threads);
+  auto total = fold_items<Items, Loads, i64>(reducer, input, n, {0, n}, grid_thread(), blocks * Threads);
   total = fold_block<Threads>(reducer, total);
   if (blocks > 1) {
     auto* of_block = reinterpret_cast<decltype(total)*>(storage);
@@ -109,8 +109,8 @@ struct tiled_line {
 };
 
 template <int Items, int Loads, int Rounds, class Reducer, class... T, class Out>
-POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, const Reducer& reducer, columns<T...> in,
-                                  Out out, const sink& result) {
+POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, const Reducer& reducer,
+                                  columns<T...> input, Out out, const sink& result) {
   using Partial = partial<typename Reducer::value>;
   const tiled_line line(split, cut);
   if (grid_thread() == 0) result.commit(line.list.count);
@@ -119,7 +119,7 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
   const int lane = lane_index();
   const i64 first = line.first_segment(tile), end = line.first_segment(tile + 1);
   const auto fold = [&](span items, int rank, int team) {
-    return fold_lanes(reducer, fold_items<Items, Loads, int>(reducer, in, line.list.items, items, rank, team), team);
+    return fold_lanes(reducer, fold_items<Items, Loads, int>(reducer, input, line.list.items, items, rank, team), team);
   };
   if (lane == 0) cut.open[tile] = -1;
   __syncwarp();

@@ -70,14 +70,14 @@ POOLALGO_DEVICE void shift_warp_tile(Value (&items)[Tiling::items], Value first)
 }
 
 template <class Tiling, class Op, class In>
-POOLALGO_DEVICE void load_lifted(typename Op::value (&items)[Tiling::items], In in, i64 start, int filled) {
-  const auto loaded = load_rows<Tiling>(in, start, filled);
+POOLALGO_DEVICE void load_lifted(typename Op::value (&items)[Tiling::items], In input, i64 start, int filled) {
+  const auto loaded = load_rows<Tiling>(input, start, filled);
 #pragma unroll
   for (int i = 0; i < Tiling::items; ++i) items[i] = Op::lift(loaded[i]);
 }
 
 template <class Tiling, class Count, class Op, class In, class Out>
-POOLALGO_DEVICE void scan(length rows, const Op& op, In in, Out out, i64 exclusive, lookback_state state) {
+POOLALGO_DEVICE void scan(length rows, const Op& op, In input, Out out, i64 exclusive, lookback_state state) {
   using value = typename Op::value;
   value seed = op.initial();
   if constexpr (Op::is_named) {
@@ -89,7 +89,7 @@ POOLALGO_DEVICE void scan(length rows, const Op& op, In in, Out out, i64 exclusi
     const i64 start = Tiling::warp_start(tile);
     const int filled = Tiling::filled(start, n);
     value items[Tiling::items];
-    load_lifted<Tiling, Op>(items, in, start, filled);
+    load_lifted<Tiling, Op>(items, input, start, filled);
     const value before = lookback.prefix(tile, scan_warp_tile<Tiling, false>(items, 0, op));
 #pragma unroll
     for (value& item : items) item = op(before, item);
@@ -99,7 +99,7 @@ POOLALGO_DEVICE void scan(length rows, const Op& op, In in, Out out, i64 exclusi
 }
 
 template <class Tiling, class Count, class Op, class In, class Out, class Heads>
-POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, Out out, const Heads& source,
+POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In input, Out out, const Heads& source,
                                    i64 exclusive, lookback_state state) {
   using value = typename Op::value;
   using carried = since_head<u32, value>;  // A warp's heads count as one, so this cannot wrap.
@@ -111,7 +111,7 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, 
     const i64 start = Tiling::warp_start(tile);
     const int filled = Tiling::filled(start, n);
     value items[Tiling::items];
-    load_lifted<Tiling, Op>(items, in, start, filled);
+    load_lifted<Tiling, Op>(items, input, start, filled);
     const u32 heads = source.template find<Tiling, Count>(start, filled);
     u32 outside = 0;  // Items in no segment, which are only converted.
     if constexpr (has_outside) outside = source.template outside<Tiling>(start, filled);
@@ -143,7 +143,7 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In in, 
     const auto result = [&](int i) { return convert_row<typename Out::row_type>(items[i]); };
     if (has_outside && __any_sync(all_lanes, outside != 0)) {
       return store_singly<Tiling>(out, start, filled, [&](int i) {
-        return outside >> i & 1 ? convert_row<typename Out::row_type>(in.load(start + Tiling::place(i))) : result(i);
+        return outside >> i & 1 ? convert_row<typename Out::row_type>(input.load(start + Tiling::place(i))) : result(i);
       });
     }
     store_rows<Tiling>(out, start, filled, result);

@@ -7,12 +7,12 @@ namespace poolalgo::detail {
 // Each thread takes Items neighbours, so that aligned columns move in 16-byte words. A thread reads its rows before
 // it writes them, so an output may be any input.
 template <int Items, class Function, class... In, class... Out>
-POOLALGO_DEVICE void transform(length rows, i64 width, const Function& function, columns<In...> in,
+POOLALGO_DEVICE void transform(length rows, i64 width, const Function& function, columns<In...> input,
                                columns<Out...> out) {
   const auto apply = [&](const row<In...>& items) { return convert_row<row<Out...>>(function(items)); };
   const i64 n = rows.get() * width;
-  const i64 packs = in.aligned() && out.aligned() ? n / Items : 0;
-  const auto packed_in = bit_cast<columns<pack<In, Items>...>>(in);
+  const i64 packs = input.aligned() && out.aligned() ? n / Items : 0;
+  const auto packed_in = bit_cast<columns<pack<In, Items>...>>(input);
   const auto packed_out = bit_cast<columns<pack<Out, Items>...>>(out);
   for (i64 i = grid_thread(); i < packs; i += grid_threads()) {
     const auto loaded = packed_in.load(i);
@@ -26,7 +26,7 @@ POOLALGO_DEVICE void transform(length rows, i64 width, const Function& function,
     }
     packed_out.store(i, stored);
   }
-  for (i64 i = packs * Items + grid_thread(); i < n; i += grid_threads()) out.store(i, apply(in.load(i)));
+  for (i64 i = packs * Items + grid_thread(); i < n; i += grid_threads()) out.store(i, apply(input.load(i)));
 }
 
 }  // namespace poolalgo::detail

@@ -72,8 +72,8 @@ struct payload_column {
   enum : i64 { moved, position, position_in_segment, integer_key };
   i64 kind;
   i64 size;
-  const void* from;
-  void* to;
+  const void* source;
+  void* target;
 };
 
 // The columns that a sort writes.
@@ -92,13 +92,13 @@ struct payload {
     for (int c = 0; c < count; ++c) {
       const payload_column& each = column[c];
       with_word_of(each.size, [&]<class Word>(Word) {
-        Word* const to = static_cast<Word*>(each.to) + opaque(begin + first);
+        Word* const target = static_cast<Word*>(each.target) + opaque(begin + first);
         const u32 valid = opaque(n), base = opaque(each.kind == payload_column::position_in_segment ? 0 : begin);
         Word held[Items];
         if (each.kind == payload_column::moved) {
 #pragma unroll
           for (int u = 0; u < Items; ++u) {
-            held[u] = origins[u] < valid ? static_cast<const Word*>(each.from)[base + origins[u]] : 0;
+            held[u] = origins[u] < valid ? static_cast<const Word*>(each.source)[base + origins[u]] : 0;
           }
           wait();
         } else {
@@ -108,7 +108,7 @@ struct payload {
         }
 #pragma unroll
         for (int u = 0; u < Items; ++u) {
-          if (origins[u] < valid) to[place(u)] = held[u];
+          if (origins[u] < valid) target[place(u)] = held[u];
         }
       });
     }
@@ -119,13 +119,13 @@ struct payload {
 #pragma unroll 1
     for (int c = 0; c < count; ++c) {
       const payload_column& each = column[c];
-      if (each.from == each.to) continue;
+      if (each.source == each.target) continue;
       with_word_of(each.size, [&]<class Word>(Word) {
 #pragma unroll 4
         for (i64 i = first; i < end; i += step) {
-          static_cast<Word*>(each.to)[i] = each.from != nullptr ? static_cast<const Word*>(each.from)[i]
-                                           : each.kind == payload_column::position ? Word(i)
-                                                                                   : Word(0);
+          static_cast<Word*>(each.target)[i] = each.source != nullptr ? static_cast<const Word*>(each.source)[i]
+                                               : each.kind == payload_column::position ? Word(i)
+                                                                                       : Word(0);
         }
       });
     }
