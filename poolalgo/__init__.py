@@ -14,10 +14,10 @@ from poolalgo.algorithms.select import nonzero, partition, select
 from poolalgo.algorithms.sort import argsort, sort, sort_by_key
 from poolalgo.algorithms.top_k import top_k
 from poolalgo.algorithms.transform import transform
-from poolalgo.arrays.copying import copy
-from poolalgo.arrays.creation import arange, asarray, empty, from_pointer, full, pointer, zeros
+from poolalgo.arrays.creation import arange, asarray, copy, empty, from_pointer, full, pointer, zeros
 from poolalgo.arrays.transfers import Future, fetch, to_host
 from poolalgo.arrays.vector import Vector
+from poolalgo.context import tag
 from poolalgo.diagnostics.audit import Audit, audit
 from poolalgo.dispatch.prepare import prepare
 from poolalgo.errors import (
@@ -35,7 +35,6 @@ from poolalgo.errors import (
 from poolalgo.graphs.graph import Graph, capture
 from poolalgo.memory.pool import Pool, configure, current_pool
 from poolalgo.memory.stats import Stats
-from poolalgo.memory.tags import tag
 from poolalgo.streams import Event, Stream, current_stream
 from poolalgo.user_kernels.kernel import Kernel, get_include
 

@@ -3,6 +3,7 @@
 import pytest
 
 import poolalgo as pa
+from poolalgo import context
 from poolalgo.backends import devices
 
 pytest.register_assert_rewrite("tests.support", "tests.algorithms.shared")
@@ -29,7 +30,7 @@ def pytest_runtest_makereport(item):
 def close_pools():
     """Closing raises any fault that the test did not expect."""
     yield
-    for core in list(devices.with_pool.values()):
+    for core in list(context.pools.values()):
         core.public.close()
 
 

@@ -227,15 +227,15 @@ def test_cached_blocks_are_bounded(pool, monkeypatch):
 
 
 def test_dropped_streams_are_let_go(pool):
-    lasting, lanes = pa.zeros(1), weakref.WeakSet()
+    lasting, states = pa.zeros(1), weakref.WeakSet()
     for _ in range(300):
         stream = pa.Stream()
-        lanes.add(stream._lane)
+        states.add(stream._state)
         pa.empty(1, stream=stream)
         stream.keep(lasting)
     pa.current_stream().synchronize()
     gc.collect()
-    assert len(lanes) <= cache.MAX_STREAMS + cache.MAX_USERS + 1
+    assert len(states) <= cache.MAX_STREAMS + cache.MAX_USERS + 1
 
 
 def test_blocks_that_wait_for_a_busy_stream_are_bounded(pool):
@@ -260,11 +260,14 @@ def test_what_a_stream_keeps_is_let_go_with_no_wait(pool):
 
 
 def test_plans_and_their_bindings_are_bounded(pool, monkeypatch):
-    monkeypatch.setattr(call, "MAX_PLANS", 10)
-    for n, value in [*((n, 0) for n in range(1, 30)), *((1, value) for value in range(100))]:
-        assert_same(pa.to_host(pa.full(n, value)), np.full(n, value))
+    monkeypatch.setattr(call, "MAX_SIGNATURES", 10)
+    monkeypatch.setattr(call, "MAX_PLANS", 2)
+    shapes = [*((1, n) for n in range(1, 30)), *((n, 1) for n in (0, 5000, 0, 1, 5_000_000))]
+    for shape, value in [*((shape, 0) for shape in shapes), *(((1, 1), value) for value in range(100))]:
+        assert_same(pa.to_host(pa.full(shape, value)), np.full(shape, value))
     plans = pool._core.plans.values()
-    assert len(plans) == 10 and max(len(routine._bound) for routine in plans) <= 16
+    assert len(plans) == 10 and max(map(len, plans)) == 2
+    assert max(len(routine._bound) for routines in plans for routine in routines) <= 16
 
 
 def test_dropped_graphs_are_let_go(pool):
@@ -278,25 +281,25 @@ def test_dropped_graphs_are_let_go(pool):
 
 @pytest.mark.gpu
 def test_spare_events_are_bounded(pool):
-    from poolalgo.backends.cuda import backend
+    from poolalgo.backends.cuda import streams
 
     stream = pa.Stream()
-    events = [stream.record() for _ in range(backend._MAX_SPARE_EVENTS + 500)]
+    events = [stream.record() for _ in range(streams._MAX_SPARE_EVENTS + 500)]
     del events
     stream.record().synchronize()
-    assert len(pool._core.backend._spare_events) <= backend._MAX_SPARE_EVENTS + 1
+    assert len(pool._core.backend._spare_events) <= streams._MAX_SPARE_EVENTS + 1
 
 
 @pytest.mark.gpu
 def test_loaded_kernels_are_bounded(pool, monkeypatch):
+    from poolalgo.backends.compiler import Source
     from poolalgo.backends.cuda import kernels
-    from poolalgo.backends.cuda.compiler import Source
 
     monkeypatch.setattr(kernels, "MAX_KERNELS", 2)
     monkeypatch.setattr(kernels, "_DEAD_MODULES_AT_ONCE", 2)
     table = kernels.KernelTable(pool._core.backend.architecture)
     for index in range(7):
-        table.load([Source(f'extern "C" __global__ void k{index}() {{}}', f"k{index}")])
+        table.load([Source(f'extern "C" __global__ void k{index}() {{}}', f"k{index}")], may_wait=True)
     assert len(table._loaded) == 2 and len(table._dead) <= 2
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.scan import offsets_on_host, plan_offsets
 from poolalgo.arrays.checks import whole_number
-from poolalgo.dispatch.call import Call
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.planning.operands import Form, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan, Truncated
 
@@ -21,9 +21,10 @@ MAX_BLOCKS_PER_SM = 32
 def expand(counts: Any, capacity: int, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """Vectors `(owner, rank)` with `counts[i]` items for each `i`: their owner is `i`, and their ranks count from 0."""
     capacity = whole_number("expand: capacity", capacity)
-    call = Call("expand", stream)
+    call = ArrayCall("expand", stream)
     call.table("counts", counts)
-    return call.run(_expand, out, capacity, dtype, parts=2)
+    call.length(capacity)
+    return call.run(_expand, out, dtype, parts=2)
 
 
 def _expand(plan: Plan, counts: Table, capacity: int, asked: Any) -> HostVersion:
@@ -37,7 +38,7 @@ def _expand(plan: Plan, counts: Table, capacity: int, asked: Any) -> HostVersion
     launch = plan.kernel("expand.cuh", "expand", grid, THREADS, [ITEMS], MIN_BLOCKS_PER_SM)
     launch(rows=rows, offsets=offsets, owners=owners.columns[0].bits, ranks=ranks.columns[0].bits, to=sink)
 
-    def on_host(note: Note, counts: Columns) -> Sequence[Columns]:
+    def on_host(note: Note, counts: Columns, capacity: int) -> Sequence[Columns]:
         starts = offsets_on_host(note, counts[0])
         total = min(int(starts[-1]) % 2**64, 2**63 - 1)  # A sum that wraps around is an overflow like any other.
         items = np.arange(min(total, capacity))

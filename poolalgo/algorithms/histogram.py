@@ -9,10 +9,11 @@ from poolalgo.algorithms.equal_bins import EqualBins, comparable, take_range
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
 from poolalgo.algorithms.operators import usual_result
 from poolalgo.arrays.checks import whole_number
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, c_name, is_float
 from poolalgo.backends.faults import Fault
-from poolalgo.dispatch.call import Call, is_scalar
+from poolalgo.dispatch.call import is_scalar
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import moves
 from poolalgo.planning.operands import Column, Form, Length, Table
@@ -35,17 +36,18 @@ def bincount(
     """How often each of 0..length-1 occurs in `values`, or the sum of its `weights`. Any other value is a fault."""
     if type(length) is not int or not 0 <= length <= MAX_BINS:
         length = whole_number("bincount: length", length, 0, MAX_BINS)
-    call = Call("bincount", stream)
+    call = ArrayCall("bincount", stream)
     call.table("values", values)
     call.optional_table("weights", weights)
-    return call.run(_bincount, out, length, dtype)
+    call.length(length)
+    return call.run(_bincount, out, dtype)
 
 
 def histogram(
     values: Any, bins: Any, range: Any = None, *, dtype: Any = None, out: Any = None, stream: Any = None
 ) -> Any:
     """The counts of numpy.histogram. `bins` is a number of equal bins over `range`, or an array of edges."""
-    call = Call("histogram", stream)
+    call = ArrayCall("histogram", stream)
     call.table("values", values)
     if is_scalar(bins) or isinstance(bins, str):
         count = whole_number("histogram: bins", bins, 1, MAX_BINS)
@@ -66,7 +68,7 @@ def _bincount(plan: Plan, values: Table, weights: Table | None, length: int, ask
     inputs = Table("values", columns, plan.rows(values, weights))
     _count(plan, bins, inputs, plan.result(Form.of(dtype), Length(length)), plan.sink(length))
 
-    def on_host(note: Note, values: Columns, weights: Columns | None) -> list[Columns]:
+    def on_host(note: Note, values: Columns, weights: Columns | None, length: int) -> list[Columns]:
         indices = values[0].astype(np.uint8) if values[0].dtype.kind == "b" else values[0]
         good = valid_indices(note, indices, length)
         indices = indices[good].astype(np.intp)

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
 from poolalgo.algorithms.operators import UFUNCS, computed_in
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType, is_float, is_number
-from poolalgo.dispatch.call import Call, is_scalar
+from poolalgo.dispatch.call import is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import moves
 from poolalgo.planning.operands import WORD_SIZES, Column, Form, Function, Length, Scalar, Table, check_cast
@@ -38,7 +39,7 @@ _ATOMICS = {
 
 def gather(table: Any, indices: Any, *, out: Any = None, stream: Any = None) -> Any:
     """`table[indices]`. An index that is negative or too large is a fault, and gives a row of zeros."""
-    call = Call("gather", stream)
+    call = ArrayCall("gather", stream)
     call.table("table", table)
     call.table("indices", indices)
     return call.run(_gather, out)
@@ -54,7 +55,7 @@ def scatter(
     """
     if out is None:
         raise ArgumentTypeError("scatter: out is None; give the array or Vector to write into")
-    call = Call("scatter", stream)
+    call = ArrayCall("scatter", stream)
     dtypes = call.table("out", out, strided=True)
     call.table("indices", indices)
     scalars = values if isinstance(values, tuple) else (values,) * len(dtypes)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.ordering import host_radix_keys, row_order
 from poolalgo.arrays.checks import flag
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType
-from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import moves
 from poolalgo.planning.operands import WORD_SIZES, Form, Table
@@ -32,7 +32,7 @@ MAX_KEY_COLUMNS = 8
 
 def merge(a: Any, b: Any, *, descending: bool = False, out: Any = None, stream: Any = None) -> Any:
     """The keys of two sorted sides, in order. Among equal keys those of `a` come first."""
-    call = Call("merge", stream)
+    call = ArrayCall("merge", stream)
     call.table("a", a)
     call.table("b", b)
     return call.run(_merge, out, flag("merge: descending", descending))
@@ -42,7 +42,7 @@ def merge_by_key(
     a: Any, a_values: Any, b: Any, b_values: Any, *, descending: bool = False, out: Any = None, stream: Any = None
 ) -> Any:
     """`(keys, values)`: as `merge`, and each key takes its row of values along."""
-    call = Call("merge_by_key", stream)
+    call = ArrayCall("merge_by_key", stream)
     call.table("a", a)
     call.table("b", b)
     call.table("a_values", a_values)
@@ -56,7 +56,7 @@ def searchsorted(
     """For each query, how many of the ascending keys are less; with `side="right"`, how many are not greater."""
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ArgumentError(f"searchsorted: side={side!r} is unknown; give 'left' or 'right'")
-    call = Call("searchsorted", stream)
+    call = ArrayCall("searchsorted", stream)
     call.table("sorted", sorted)
     call.table("queries", queries)
     return call.run(_searchsorted, out, side, dtype)

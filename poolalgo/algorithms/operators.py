@@ -20,10 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolalgo.algorithms.host_operators import HostOperator
-from poolalgo.arrays.vector import Vector
+from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.declarations import Argument, row, struct
 from poolalgo.backends.dtypes import DType, as_dtype, c_name, is_float, is_number, to_word
-from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.operands import Column, Function, Scalar, Table, check_cast, number
 from poolalgo.planning.plan import Plan
@@ -49,7 +48,7 @@ class Choice(NamedTuple):
 
 
 def take_operator(
-    call: Call,
+    call: ArrayCall,
     values: Any,
     dtypes: tuple[DType, ...],
     op: Any,
@@ -72,7 +71,7 @@ def take_operator(
         if dtype is not None:
             wanted = dtype if isinstance(dtype, tuple) else (dtype,) * len(dtypes)
         elif out is not None:
-            wanted = Call(call.name, call.stream).table("out", out)
+            wanted = ArrayCall(call.name, call.stream).table("out", out)
         if len(wanted) != len(dtypes) or not all(map(is_number, wanted)):
             wanted = dtypes  # The planner refuses the call, and says why.
         types = tuple(map(computed_in, wanted))

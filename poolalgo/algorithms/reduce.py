@@ -7,9 +7,9 @@ import numpy as np
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import c_name, is_float
-from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
@@ -41,7 +41,7 @@ def reduce(
     `op` is sum, prod, min, max, and, or, xor, or an associative function. `init` goes in front of each total's items;
     a function needs one. A float total has the same bits on every run.
     """
-    call = Call("reduce", stream)
+    call = ArrayCall("reduce", stream)
     dtypes = call.table("values", values)
     call.optional_table("segments", segments)
     return call.run(_reduce, out, take_operator(call, values, dtypes, op, init, dtype, out))
@@ -49,14 +49,14 @@ def reduce(
 
 def argmin(values: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """The position of the first least item or the first NaN, or -1 if there are no items; in each row if 2-D."""
-    call = Call("argmin", stream)
+    call = ArrayCall("argmin", stream)
     call.table("values", values)
     return call.run(_position, out, True, dtype)
 
 
 def argmax(values: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """The position of the first greatest item or the first NaN, or -1 if there are no items; in each row if 2-D."""
-    call = Call("argmax", stream)
+    call = ArrayCall("argmax", stream)
     call.table("values", values)
     return call.run(_position, out, False, dtype)
 

@@ -14,10 +14,9 @@ from poolalgo.algorithms.scan import MAX_ITEMS, plan_from_heads, scan_on_host
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.algorithms.tiles import Tiling, count_dtype, single_pass
 from poolalgo.arrays.checks import flag
-from poolalgo.arrays.vector import Vector
+from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType
-from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError
 from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
@@ -35,7 +34,7 @@ def reduce_by_key(
     keys: Any, values: Any, op: Any = "sum", *, dtype: Any = None, out: Any = None, stream: Any = None
 ) -> Any:
     """Vectors `(keys, totals)`, with a row for each run of consecutive equal keys."""
-    call = Call("reduce_by_key", stream)
+    call = ArrayCall("reduce_by_key", stream)
     call.table("keys", keys)
     dtypes = call.table("values", values)
     parts = tuple(out) if isinstance(out.dtype if isinstance(out, Vector) else out, tuple) else ()
@@ -57,7 +56,7 @@ def scan_by_key(
 ) -> Any:
     """A `scan` of `values` that starts anew with each run of consecutive equal keys."""
     exclusive = flag("scan_by_key: exclusive", exclusive)
-    call = Call("scan_by_key", stream)
+    call = ArrayCall("scan_by_key", stream)
     call.table("keys", keys)
     dtypes = call.table("values", values)
     choice = take_operator(call, values, dtypes, op, init, dtype, out, needs_init=exclusive)
@@ -66,7 +65,7 @@ def scan_by_key(
 
 def run_length_encode(values: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """Vectors `(values, counts)`, with a row for each run of consecutive equal values."""
-    call = Call("run_length_encode", stream)
+    call = ArrayCall("run_length_encode", stream)
     call.table("values", values)
     return call.run(_encode, out, True, dtype, parts=2)
 
@@ -76,7 +75,7 @@ def unique(values: Any, *, return_counts: bool = False, dtype: Any = None, out: 
     counted = flag("unique: return_counts", return_counts)
     if dtype is not None and not counted:
         raise ArgumentError("unique: dtype is the type of the counts: pass return_counts=True, or leave dtype out")
-    call = Call("unique", stream)
+    call = ArrayCall("unique", stream)
     call.table("values", values)
     return call.run(_unique, out, counted, dtype, parts=1 + counted)
 

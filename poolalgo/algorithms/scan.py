@@ -12,10 +12,10 @@ from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments, find_segments
 from poolalgo.algorithms.tiles import Tiling, single_pass
 from poolalgo.arrays.checks import flag
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.faults import Fault
-from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
@@ -42,7 +42,7 @@ def scan(
 
     The scan starts anew in each of `segments`, or in each row of a 2-D array.
     """
-    call = Call("scan", stream)
+    call = ArrayCall("scan", stream)
     dtypes = call.table("values", values)
     call.optional_table("segments", segments)
     choice = take_operator(call, values, dtypes, op, init, dtype, out)
@@ -51,7 +51,7 @@ def scan(
 
 def offsets(counts: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """The running sums of `counts` from 0, so one longer: the `segments` of those lengths."""
-    call = Call("offsets", stream)
+    call = ArrayCall("offsets", stream)
     call.table("counts", counts)
     return call.run(_offsets, out, None if dtype is None else as_dtype(dtype, "offsets: dtype"))
 

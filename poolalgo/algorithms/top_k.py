@@ -11,8 +11,8 @@ from poolalgo.algorithms.ordering import host_radix_keys, key_order
 from poolalgo.algorithms.segments import find_segments
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import flag, whole_number
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, struct
-from poolalgo.dispatch.call import Call
 from poolalgo.planning import moves
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
@@ -35,7 +35,7 @@ def top_k(keys: Any, k: int, *, largest: bool = True, dtype: Any = None, out: An
     Fewer than `k` keys give what there is. `dtype` is that of the indices.
     """
     k, largest = whole_number("top_k: k", k), flag("top_k: largest", largest)
-    call = Call("top_k", stream)
+    call = ArrayCall("top_k", stream)
     call.table("keys", keys)
     return call.run(_top_k, out, k, largest, dtype, parts=2)
 
@@ -56,13 +56,13 @@ class _Rows:
         return plan.scratch(dtype, (self.rows.capacity, width))
 
 
-def _top_k(plan: Plan, keys: Table, k: int, largest: bool, asked: Any) -> HostVersion:
+def _top_k(plan: Plan, keys: Table, wanted: int, largest: bool, asked: Any) -> HostVersion:
     segments = find_segments(plan, keys.require(ndim=(1, 2)), None, keys.length)
     if segments is None:
         shape = _Rows(Length(1), keys.length, True)
     else:
         shape = _Rows(keys.length, Length(segments.width or 0), False)
-    k = min(k, shape.width.capacity)
+    k = min(wanted, shape.width.capacity)
     dtype = index_dtype(plan, asked, shape.width.capacity - 1, 1)
     row_shape = () if shape.is_flat else (k,)
     forms = Form.of(*keys.dtypes, row_shape=row_shape, is_tuple=keys.is_tuple), Form.of(dtype, row_shape=row_shape)
@@ -74,7 +74,7 @@ def _top_k(plan: Plan, keys: Table, k: int, largest: bool, asked: Any) -> HostVe
     (_choose_in_blocks if is_for_a_block else _choose_by_sorting)(plan, shape, keys.flat, k, largest, result)
 
     def on_host(note: Note, keys: Columns) -> Sequence[Columns]:
-        order = np.lexsort([host_radix_keys(column, largest) for column in reversed(keys)])[..., :k]
+        order = np.lexsort([host_radix_keys(column, largest) for column in reversed(keys)])[..., :wanted]
         return [tuple(np.take_along_axis(column, order, -1) for column in keys), (order.astype(dtype),)]
 
     return on_host

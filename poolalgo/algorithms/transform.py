@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from poolalgo.dispatch.call import Call
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.operands import Form, Function, Table
 from poolalgo.planning.plan import HostVersion, Plan
@@ -16,7 +16,7 @@ def transform(fn: Callable[..., Any], *columns: Any, out: Any = None, stream: An
     """`fn` of each row, in one kernel; a tuple if `fn` returns one. `fn` has a parameter for each column."""
     if not columns:
         raise ArgumentTypeError("transform needs at least one column after fn")
-    call = Call("transform", stream)
+    call = ArrayCall("transform", stream)
     dtypes: tuple[Any, ...] = ()
     for index, column in enumerate(columns):
         dtypes += call.table(f"columns[{index}]", column)

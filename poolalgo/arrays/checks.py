@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from poolalgo.backends.interface import Array, Shape
+from poolalgo.context import stream_for
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
 
@@ -35,8 +36,9 @@ def as_shape(shape: Any) -> Shape:
 
 def device_array(name: str, x: Any, stream: Any, written: bool = True) -> Array:
     """Any library's array on the pool's device, as one of ours and without a copy."""
-    backend = current_core().backend
-    adopted = backend.adopt(name, x, backend.lane_for_work(stream), written)
+    core = current_core()
+    backend = core.backend
+    adopted = core.adopt(name, x, stream_for(backend, stream), written)
     if adopted is None:
         raise ArgumentTypeError(f"{name} is a {type(x).__name__}, not an array on device {backend.device}: use asarray")
     return adopted[0]

@@ -1,26 +1,20 @@
-"""`copy`, and the Vector methods that are copies."""
+"""The copies behind `copy` and the methods of Vector."""
 
 from typing import Any
 
 import numpy as np
 
-from poolalgo.arrays.transfers import upload
-from poolalgo.arrays.vector import Vector
+from poolalgo.arrays.uploads import upload
 from poolalgo.backends.dtypes import DType
 from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import moves
 from poolalgo.planning.operands import Column, Form, Length, Table, check_cast
-from poolalgo.planning.plan import HostVersion, Plan, Truncated
+from poolalgo.planning.plan import HostVersion, Plan
+from poolalgo.storage import VectorBase
 
 
-def copy(x: Any, *, out: Any = None, stream: Any = None) -> Any:
-    """A contiguous copy of an array, a Vector, host data or a tuple of them. It is converted to the dtype of `out`."""
-    return copy_as("copy", x, out, stream)
-
-
-def copy_as(name: str, x: Any, out: Any, stream: Any) -> Any:
-    call = Call(name, stream)
+def copy_with(call: Call, x: Any, out: Any) -> Any:
     call.table("x", _on_device(call, x, out), strided=True)
     return call.run(_copy, out)
 
@@ -37,8 +31,7 @@ def _copy(plan: Plan, x: Table) -> HostVersion:
     return lambda note, x: [tuple(column.astype(dtype) for column, dtype in zip(x, dtypes, strict=True))]
 
 
-def extend(vector: Vector, x: Any, stream: Any) -> None:
-    call = Call("Vector.extend", stream)
+def extend_with(call: Call, vector: VectorBase, x: Any) -> None:
     call.table("the Vector", vector)
     call.table("x", _on_device(call, x, vector), strided=True)
     call.run(_extend, vector)
@@ -58,9 +51,7 @@ def _extend(plan: Plan, old: Table, x: Table) -> HostVersion:
     plan.kernel("move.cuh", "commit_sum", 1, 1)(a=old.length, b=rows, to=sink)
 
     def on_host(note: Any, old: Any, x: Any) -> Any:
-        room = result.length.capacity - len(old[0])
-        columns = tuple(np.concatenate([a, b[:room].astype(a.dtype)]) for a, b in zip(old, x, strict=True))
-        return [Truncated.of(columns, len(old[0]) + len(x[0]))]
+        return [tuple(np.concatenate([a, b.astype(a.dtype)]) for a, b in zip(old, x, strict=True))]
 
     return on_host
 
@@ -78,14 +69,14 @@ def _contiguous(plan: Plan, rows: Length, column: Column) -> Column:
 
 def _on_device(call: Call, x: Any, target: Any) -> Any:
     """`x` with its host data uploaded; Python numbers take the dtypes of `target`."""
-    is_vector = isinstance(target, Vector)
-    wanted = getattr(target, "dtype", None) if is_vector or isinstance(target, call.backend.array_type) else None
+    is_vector = isinstance(target, VectorBase)
+    wanted = getattr(target, "dtype", None) if is_vector or isinstance(target, call.core.backend.array_type) else None
 
     def column(item: Any, dtype: DType | None) -> Any:
-        if isinstance(item, Vector) or call.backend.adopt(f"{call.name}: x", item, call.lane) is not None:
+        if isinstance(item, VectorBase) or call.core.adopt(f"{call.name}: x", item, call.state) is not None:
             return item
         item = [item] if is_vector and is_scalar(item) else item
-        return upload(call.core, item, None if hasattr(item, "dtype") else dtype, call.lane, exactly=True)
+        return upload(call.core, item, None if hasattr(item, "dtype") else dtype, call.state, exactly=True)
 
     if isinstance(wanted, tuple):
         if isinstance(x, tuple) and len(x) == len(wanted):

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from poolalgo.arrays.checks import as_shape, device_array, whole_number
-from poolalgo.arrays.transfers import upload
-from poolalgo.arrays.vector import Vector
+from poolalgo.arrays.copying import copy_with
+from poolalgo.arrays.uploads import upload
+from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.dtypes import DType, as_dtype, is_float, is_number
 from poolalgo.backends.interface import Array, Shape
-from poolalgo.dispatch.call import Call, is_scalar
+from poolalgo.context import stream_for
+from poolalgo.dispatch.call import is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
 from poolalgo.planning import moves
@@ -21,13 +23,13 @@ from poolalgo.planning.plan import HostVersion, Plan
 def empty(shape: Any, dtype: Any = np.float64, *, stream: Any = None) -> Array:
     """An array with any contents."""
     core = current_core()
-    return core.empty(as_shape(shape), as_dtype(dtype), core.backend.lane_for_work(stream))
+    return core.empty(as_shape(shape), as_dtype(dtype), stream_for(core.backend, stream))
 
 
 def zeros(shape: Any, dtype: Any = np.float64, *, stream: Any = None) -> Array:
     """An array of zeros."""
-    array, backend = empty(shape, dtype, stream=stream), current_core().backend
-    backend.set_bytes(backend.address_of(array), 0, array.nbytes, backend.lane_for_work(stream))
+    array, core = empty(shape, dtype, stream=stream), current_core()
+    core.clear(core.backend.address_of(array), array.nbytes, stream_for(core.backend, stream))
     return array
 
 
@@ -35,18 +37,19 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, stream: Any = None) 
     """An array of one number, which may be a 0-d array."""
     if fill_value is None:
         raise ArgumentTypeError("full: fill_value is None; give a number or a 0-d array")
-    call = Call("full", stream)
+    call = ArrayCall("full", stream)
     call.scalar("fill_value", fill_value)
     if dtype is None:
         dtype = np.result_type(fill_value) if is_scalar(fill_value) else call.arrays[0].dtype
-    return call.run(_full, None, as_shape(shape), as_dtype(dtype))
+    shape = as_shape(shape)
+    call.length(shape[0] if shape else 1)
+    return call.run(_full, None, shape[1:], not shape, as_dtype(dtype))
 
 
-def _full(plan: Plan, value: Scalar, shape: Shape, dtype: DType) -> HostVersion:
-    rows = Length(shape[0] if shape else 1)
-    result = plan.result(Form.of(dtype, row_shape=shape[1:]), rows, is_0d=not shape).flat
+def _full(plan: Plan, value: Scalar, n: int, row_shape: Shape, is_0d: bool, dtype: DType) -> HostVersion:
+    result = plan.result(Form.of(dtype, row_shape=row_shape), Length(n), is_0d=is_0d).flat
     moves.generate(plan, "fill", *result, value=value.cast(dtype))
-    return lambda note, value: [(np.full(shape, value),)]
+    return lambda note, value, n: [(np.full((n, *row_shape), value),)]
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, stream: Any = None) -> Array:
@@ -62,7 +65,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, st
     n = whole_number(
         "arange's length", max(0, -((start - stop) // step) if whole else math.ceil((stop - start) / step))
     )
-    call = Call("arange", stream)
+    call = ArrayCall("arange", stream)
     if is_float(dtype):
         wide = np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
         start, second = wide.type(dtype.type(start)), wide.type(dtype.type(start + step))
@@ -71,31 +74,34 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, st
         wide, start, step = np.dtype(np.uint64), start % 2**64, step % 2**64
     call.scalar("start", start)
     call.scalar("step", step)
-    return call.run(_arange, None, n, dtype, wide)
+    call.length(n)
+    return call.run(_arange, None, dtype, wide)
 
 
 def _arange(plan: Plan, start: Scalar, step: Scalar, n: int, dtype: DType, wide: DType) -> HostVersion:
     result = plan.result(Form.of(dtype), Length(n))
     moves.generate(plan, "count_up", *result, first=start.cast(wide), step=step.cast(wide))
-    return lambda note, start, step: [((start + np.arange(n).astype(wide) * step).astype(dtype),)]
+    return lambda note, start, step, n: [((start + np.arange(n).astype(wide) * step).astype(dtype),)]
 
 
 def asarray(x: Any, dtype: Any = None, *, stream: Any = None) -> Array:
     """A device array as a CuPy array, without a copy; host data is copied into the pool before this returns."""
-    from poolalgo.arrays.copying import copy
-
     core = current_core()
     backend = core.backend
-    lane = backend.lane_for_work(stream)
+    state = stream_for(backend, stream)
     dtype = None if dtype is None else as_dtype(dtype)
-    adopted = None if isinstance(x, Vector) else backend.adopt("asarray: x", x, lane)
-    # On the host back end, only the pool's own arrays count as being on the device.
-    if adopted is None or (backend.device == "cpu" and not backend.base_address_of(adopted[0])):
-        return upload(core, x, dtype, lane)
+    adopted = None if isinstance(x, Vector) else core.adopt("asarray: x", x, state)
+    if adopted is None or not backend.is_on_device(adopted[0]):
+        return upload(core, x, dtype, state)
     array = adopted[0]
     if dtype is None or dtype == array.dtype:
         return array
-    return copy(array, out=core.empty(array.shape, dtype, lane), stream=stream)
+    return copy(array, out=core.empty(array.shape, dtype, state), stream=stream)
+
+
+def copy(x: Any, *, out: Any = None, stream: Any = None) -> Any:
+    """A contiguous copy of an array, a Vector, host data or a tuple of them. It is converted to the dtype of `out`."""
+    return copy_with(ArrayCall("copy", stream), x, out)
 
 
 def from_pointer(ptr: int, length: int, dtype: Any, *, owner: Any = None) -> Array:

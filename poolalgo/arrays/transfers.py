@@ -1,4 +1,4 @@
-"""Copies between the host and the device."""
+"""Bringing arrays and Vectors to the host."""
 
 import asyncio
 import numbers
@@ -8,36 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.arrays.vector import Vector
-from poolalgo.backends.dtypes import DType, as_dtype
-from poolalgo.backends.foreign import is_tensor, tensor_layout
-from poolalgo.backends.host import backend as host
-from poolalgo.backends.interface import Array, Backend, Lane, Mark, refuse_in_capture
-from poolalgo.errors import ArgumentError, ArgumentTypeError, PoolalgoError
+from poolalgo.arrays.copying import copy_with
+from poolalgo.arrays.uploads import bytes_of
+from poolalgo.backends.interface import Array, Backend, DeviceEvent, StreamState
+from poolalgo.context import refuse_in_capture, stream_for
+from poolalgo.dispatch.call import Call
+from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.pool import PoolCore, current_core
 from poolalgo.memory.staging import Staging, Transfer
-from poolalgo.planning.operands import check_cast
-
-
-def upload(core: PoolCore, x: Any, dtype: DType | None, lane: Lane, exactly: bool = False) -> Array:
-    """A new device array of host data. With `exactly`, floats may not become integers."""
-    refuse_in_capture("an upload of host data")
-    try:
-        if is_tensor(x):
-            x = host.view(*tensor_layout("x", x), owner=x)
-        if np.ma.is_masked(x):
-            raise ValueError("it has masked items; pass x.filled(...) or x.compressed()")
-        if exactly and dtype is not None and (plain := np.asarray(x)).size and plain.dtype.kind == "f":
-            check_cast("x", plain.dtype, dtype)
-        data = np.asarray(x, dtype, order="C")
-    except PoolalgoError:
-        raise
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ArgumentError(f"x is not an array{f' of {dtype}' if dtype else ''}: {error}") from None
-    data = data.astype(as_dtype(data.dtype.newbyteorder("="), "x.dtype"), copy=False)
-    array = core.empty(data.shape, data.dtype, lane)
-    core.staging.upload(_bytes_of(data), core.backend.address_of(array), lane)
-    return array
+from poolalgo.storage import VectorBase
 
 
 class Future:
@@ -45,7 +24,7 @@ class Future:
 
     _backend: Backend
     _staging: Staging
-    _mark: Mark
+    _event: DeviceEvent
     _transfers: list[Transfer]
     _assemble: Callable[[], Any]
     _seen_done = False
@@ -55,7 +34,7 @@ class Future:
 
     def done(self) -> bool:
         """Whether `result` would return at once."""
-        self._seen_done = self._seen_done or self._mark.done()
+        self._seen_done = self._seen_done or self._event.done()
         return self._seen_done
 
     def result(self, timeout: float | None = None) -> Any:
@@ -69,7 +48,7 @@ class Future:
         if self._seen_done:  # It cannot wait, so an audit must not list it.
             self._backend.release_kept()
         else:
-            self._backend.wait(self._mark, what, timeout)
+            self._backend.wait(self._event, what, timeout)
             self._seen_done = True
         for transfer in self._transfers:
             self._staging.finish(transfer)
@@ -88,15 +67,15 @@ def fetch(x: Any, *, stream: Any = None) -> Future:
     refuse_in_capture("fetch")
     core = current_core()
     backend = core.backend
-    lane = backend.lane_for_work(stream)
+    state = stream_for(backend, stream)
     future = Future.__new__(Future)
     future._backend, future._staging, future._transfers = backend, core.staging, []
 
     def download(array: Array, into: Any) -> None:
-        future._transfers += core.staging.download(backend.address_of(array), _bytes_of(into), lane, core.cache)
+        future._transfers += core.staging.download(backend.address_of(array), bytes_of(into), state, core.cache)
 
-    future._assemble = _queue(backend, x, lane, stream, download)
-    future._mark = backend.mark(lane)
+    future._assemble = _queue(core, x, state, stream, download)
+    future._event = backend.record_event(state)
     return future
 
 
@@ -108,65 +87,59 @@ def to_host(x: Any, *, stream: Any = None) -> Any:
         return fetch(x, stream=stream)._result("to_host")
     # This call waits in any case, so large data needs no staging, and a Vector's tail can stay where it is.
     backend = core.backend
-    lane = backend.lane_for_work(stream)
+    state = stream_for(backend, stream)
 
     def trimmed(x: Any) -> Any:
-        if isinstance(x, Vector):
+        if isinstance(x, VectorBase):
             count = read_count(x, stream, "to_host")
-            return x._shaped([x._rows.columns[index][:count] for index in x._indices])
+            return x._each(lambda column: column[:count])
         return tuple(map(trimmed, x)) if isinstance(x, tuple) else x
 
     def download(array: Array, into: Any) -> None:
-        backend.wait(backend.mark(lane), "to_host")
-        backend.copy_bytes(into.ctypes.data, backend.address_of(array), into.nbytes, lane)
+        backend.wait(backend.record_event(state), "to_host")
+        backend.copy_bytes(into.ctypes.data, backend.address_of(array), into.nbytes, state)
 
-    assemble = _queue(backend, trimmed(x), lane, stream, download)
-    backend.wait(backend.mark(lane), "to_host")
+    assemble = _queue(core, trimmed(x), state, stream, download)
+    backend.wait(backend.record_event(state), "to_host")
     backend.faults.raise_pending()
     return assemble()
 
 
-def read_count(vector: Vector, stream: Any, what: str) -> int:
+def read_count(vector: VectorBase, stream: Any, what: str) -> int:
     refuse_in_capture(what)
-    return max(int(fetch(vector.count, stream=stream)._result(what)), 0)
+    return max(int(fetch(vector._rows.count, stream=stream)._result(what)), 0)
 
 
 def _queue(
-    backend: Backend, x: Any, lane: Lane, stream: Any, download: Callable[[Array, Any], None]
+    core: PoolCore, x: Any, state: StreamState, stream: Any, download: Callable[[Array, Any], None]
 ) -> Callable[[], Any]:
     """Start the copies of `x`, and return the function that puts their results in its shape."""
-    from poolalgo.arrays.copying import copy
-
     if isinstance(x, tuple):
-        parts = [_queue(backend, item, lane, stream, download) for item in x]
+        parts = [_queue(core, item, state, stream, download) for item in x]
         return lambda: tuple(part() for part in parts)
-    if isinstance(x, Vector):
-        count, data = (_queue(backend, item, lane, stream, download) for item in (x.count, x.data))
+    if isinstance(x, VectorBase):
+        count, data = (_queue(core, item, state, stream, download) for item in (x._rows.count, x._each()))
 
         def valid(column: Any) -> Any:
             n = max(int(count()), 0)
             return column if n >= len(column) else column[:n].copy()
 
         return (lambda: tuple(map(valid, data()))) if x._is_tuple else lambda: valid(data())
-    adopted = backend.adopt("x", x, lane)
+    adopted = core.adopt("x", x, state)
     if adopted is None:
         raise ArgumentTypeError(
-            f"x is a {type(x).__name__}, not an array on device {backend.device}, a Vector or a tuple"
+            f"x is a {type(x).__name__}, not an array on device {core.backend.device}, a Vector or a tuple"
         )
-    array = adopted[0] if adopted[0].flags.c_contiguous else copy(adopted[0], stream=stream)
+    array = adopted[0] if adopted[0].flags.c_contiguous else copy_with(Call("copy", stream), adopted[0], None)
     result = np.empty(array.shape, array.dtype)
     download(array, result)
-    backend.keep([array], lane)
+    core.keep([array], state)
     if stream is None and (producer := adopted[1]) is not None:  # Its library's next write must not overtake the copy.
-        backend.order(producer, lane)
+        core.backend.order(producer, state)
     return lambda: result
 
 
 def _size(x: Any) -> int:
-    if isinstance(x, Vector):
-        return _size(x.data)
+    if isinstance(x, VectorBase):
+        return _size(x._each())
     return sum(map(_size, x)) if isinstance(x, tuple) else getattr(x, "nbytes", 0)
-
-
-def _bytes_of(array: Any) -> Any:
-    return host.view(array.ctypes.data, (array.nbytes,), np.dtype(np.uint8), owner=array)

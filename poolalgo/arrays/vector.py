@@ -1,29 +1,30 @@
 """An array whose length lives on the device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from poolalgo.arrays.checks import device_array, whole_number
+from poolalgo.arrays.copying import copy_with, extend_with
+from poolalgo.arrays.transfers import read_count
 from poolalgo.backends.dtypes import DType, as_dtype
-from poolalgo.backends.interface import Array, Shape, refuse_in_capture
+from poolalgo.backends.interface import Array, Shape
+from poolalgo.context import refuse_in_capture, stream_for
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.memory.pool import current_core
-from poolalgo.storage import HEADER, HEADER_BYTES, Rows
+from poolalgo.storage import HEADER, HEADER_BYTES, Rows, VectorBase
 
 
-class Vector:
+class Vector(VectorBase):
     """Room for `capacity` items, of which the first `count` are valid; `count` stays on the device.
 
     A tuple of dtypes gives columns with one count, and such a Vector unpacks into them. On overflow the first items
     stay and `dropped` counts the rest; with on_overflow="raise" the next wait also raises CapacityError.
     """
 
-    __slots__ = ("__weakref__", "_indices", "_is_tuple", "_rows")
-    _rows: Rows
-    _indices: Sequence[int]
-    _is_tuple: bool
+    __slots__ = ()
 
     def __init__(self, capacity: int, dtype: Any, *, on_overflow: str = "raise", stream: Any = None) -> None:
         capacity, raises = whole_number("capacity", capacity), _raises(on_overflow)
@@ -31,8 +32,8 @@ class Vector:
         if not items:
             raise ArgumentError("dtype is an empty tuple: a Vector needs at least one column")
         core = current_core()
-        lane = core.backend.lane_for_work(stream)
-        columns = [core.empty((capacity, *shape), each, lane) for each, shape in items]
+        state = stream_for(core.backend, stream)
+        columns = [core.empty((capacity, *shape), each, state) for each, shape in items]
         self._rows = Rows(core.backend, columns, _zero_header(stream), raises)
         self._indices, self._is_tuple = range(len(columns)), isinstance(dtype, tuple)
 
@@ -48,15 +49,13 @@ class Vector:
             )
         if len({x.shape[:1] for x in columns}) != 1 or not columns[0].shape:
             raise ArgumentError(f"data has shapes {[x.shape for x in columns]}; its columns must be equally long")
-        vector = cls.__new__(cls)
-        vector._rows = Rows(backend, columns, _zero_header(stream), raises, count)
-        vector._indices, vector._is_tuple = range(len(columns)), isinstance(data, tuple)
-        return vector
+        rows = Rows(backend, columns, _zero_header(stream), raises, count)
+        return cls._over(rows, range(len(columns)), isinstance(data, tuple))
 
     @property
     def data(self) -> Any:
         """The whole array, or a tuple of them. What lies past `count` is unspecified."""
-        return self._shaped([self._rows.columns[index] for index in self._indices])
+        return self._each()
 
     @property
     def count(self) -> Array:
@@ -70,62 +69,52 @@ class Vector:
 
     @property
     def capacity(self) -> int:
-        return len(self._rows.columns[0])
+        return self._rows.capacity
 
     @property
     def dtype(self) -> Any:
-        return self._shaped([self._rows.columns[index].dtype for index in self._indices])
+        return self._each(lambda column: column.dtype)
 
     def clear(self, *, stream: Any = None) -> None:
         """Set `count` and `dropped` to 0."""
-        rows = self._whole("clear")
-        backend = current_core().backend
+        rows, core = self._whole("clear"), current_core()
+        backend = core.backend
         backend.check_device("the Vector", rows.backend.device)
-        lane = backend.lane_for_work(stream)
-        backend.set_bytes(backend.address_of(rows.header), 0, HEADER_BYTES, lane)
+        state = stream_for(backend, stream)
+        core.clear(backend.address_of(rows.header), HEADER_BYTES, state)
         if rows.users_count is not None:
-            backend.set_bytes(backend.address_of(rows.users_count), 0, 8, lane)
-        backend.keep(rows.memory, lane)
+            core.clear(backend.address_of(rows.users_count), 8, state)
+        core.keep(rows.memory, state)
 
     def extend(self, x: Any, *, stream: Any = None) -> None:
         """Append the rows of an array, a Vector, host data, or a tuple of them with one for each column."""
-        from poolalgo.arrays.copying import extend
-
         self._whole("extend")
-        extend(self, x, stream)
+        extend_with(ArrayCall("Vector.extend", stream), self, x)
 
     def assign(self, x: Any, *, stream: Any = None) -> None:
         """Replace the contents with `x`, which is anything that `extend` takes."""
-        from poolalgo.arrays.copying import copy_as
-
-        copy_as("Vector.assign", x, self, stream)
+        copy_with(ArrayCall("Vector.assign", stream), x, self)
 
     def reserve(self, n: int, *, stream: Any = None) -> None:
         """Grow the capacity to at least `n`. The items move, so earlier views of `data` go stale."""
-        from poolalgo.arrays.copying import copy_as
-
         rows, core = self._rows, current_core()
         refuse_in_capture("Vector.reserve")
         if whole_number("n", n) <= self.capacity:
             return
         if rows.users_count is not None:
             raise StateError("this Vector wraps your own memory and cannot move: wrap a larger array")
-        if any(graph._holds(rows) for graph in list(core.graphs)):
+        addresses = [rows.backend.address_of(x) for x in (*rows.columns, rows.header)]
+        if any(graph.uses(address) for graph in list(core.graphs) for address in addresses):
             raise StateError("a graph uses this Vector's memory: close the graph, reserve, and capture again")
-        lane = core.backend.lane_for_work(stream)
-        columns = [core.empty((n, *x.shape[1:]), x.dtype, lane) for x in rows.columns]
-        copy_as("Vector.reserve", tuple(rows.columns), tuple(x[: self.capacity] for x in columns), stream)
+        state = stream_for(core.backend, stream)
+        columns = [core.empty((n, *x.shape[1:]), x.dtype, state) for x in rows.columns]
+        copy_with(ArrayCall("Vector.reserve", stream), tuple(rows.columns), tuple(x[: self.capacity] for x in columns))
         rows.move_to(columns)
 
     def trim(self, *, stream: Any = None) -> Any:
         """Wait for the count, and return the valid part as a view, or a tuple of views."""
-        from poolalgo.arrays.transfers import read_count
-
         count = read_count(self, stream, "Vector.trim")
-        return self._shaped([self._rows.columns[index][:count] for index in self._indices])
-
-    def _shaped(self, items: list[Any]) -> Any:
-        return tuple(items) if self._is_tuple else items[0]
+        return self._each(lambda column: column[:count])
 
     def _whole(self, what: str) -> Rows:
         if len(self._indices) < len(self._rows.columns):
@@ -135,12 +124,12 @@ class Vector:
     def __iter__(self) -> Iterator["Vector"]:
         if not self._is_tuple:
             self._refuse()
-        return iter([vector_over(self._rows, (index,), False) for index in self._indices])
+        return iter([self._over(self._rows, (index,), False) for index in self._indices])
 
     def __getitem__(self, column: int) -> "Vector":
         if not self._is_tuple or not isinstance(column, int):
             self._refuse()
-        return vector_over(self._rows, (self._indices[column],), False)
+        return self._over(self._rows, (self._indices[column],), False)
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ArgumentTypeError(
@@ -155,10 +144,11 @@ class Vector:
         return f"<Vector of {f'({dtypes})' if self._is_tuple else dtypes}, capacity {self.capacity}>"
 
 
-def vector_over(rows: Rows, indices: Sequence[int], is_tuple: bool) -> Vector:
-    vector = Vector.__new__(Vector)
-    vector._rows, vector._indices, vector._is_tuple = rows, indices, is_tuple
-    return vector
+class ArrayCall(Call):
+    """A call whose results are the back end's arrays, and Vectors of them."""
+
+    __slots__ = ()
+    vector_type = Vector
 
 
 def _raises(on_overflow: str) -> bool:
@@ -176,7 +166,7 @@ def _item(dtype: Any) -> tuple[DType, Shape]:
 
 def _zero_header(stream: Any) -> Array:
     core = current_core()
-    lane = core.backend.lane_for_work(stream)
-    header = core.empty(*HEADER, lane)
-    core.backend.set_bytes(core.backend.address_of(header), 0, HEADER_BYTES, lane)
+    state = stream_for(core.backend, stream)
+    header = core.empty(*HEADER, state)
+    core.clear(core.backend.address_of(header), HEADER_BYTES, state)
     return header

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from struct import pack
 from typing import Any, NamedTuple, Protocol
 
-from poolalgo.backends.cuda.compiler import INCLUDE, Source
+from poolalgo.backends.compiler import INCLUDE, Source
 
 Word = Any  # An int, or a planner's stand-in for one that is known only at call time.
 

@@ -16,7 +16,6 @@ INSTALL = 'pip install ".[cu13]" in a clone of poolalgo'
 _backends: dict[int | str, Backend] = {}
 _lock = threading.Lock()
 _forked = False
-with_pool: dict[int | str, Any] = {}  # Each device's open pool. The memory layer fills it.
 
 
 @functools.cache
@@ -39,7 +38,7 @@ def backend_for(device: Any) -> Backend:
     if device is None and (device := os.environ.get("POOLALGO_DEVICE", "").strip().lower() or None):
         name, device = "POOLALGO_DEVICE", int(device) if device.isdecimal() else device
     if device is None:
-        device = _cuda().current_device() if gpu_count() else "cpu"
+        device = cuda().current_device() if gpu_count() else "cpu"
     if device != "cpu":
         if not isinstance(device, int) or isinstance(device, bool):
             raise ArgumentError(f"{name}={device!r} is not a device: give a GPU's ordinal, such as 0, or 'cpu'")
@@ -47,27 +46,12 @@ def backend_for(device: Any) -> Backend:
             raise ArgumentError(f"{name}={device}, but this machine shows {gpu_count()} GPUs; 'cpu' needs none")
     with _lock:
         if device not in _backends:
-            _backends[device] = HostBackend() if device == "cpu" else _cuda().CudaBackend(device)
+            _backends[device] = HostBackend() if device == "cpu" else cuda().CudaBackend(device)
         return _backends[device]
 
 
-def current_pool() -> Any:
-    """The open pool that calls go to, if any: the host's, else that of CuPy's current device."""
-    if not with_pool:
-        return None
-    return with_pool.get("cpu") or with_pool.get(_cuda().current_device())
-
-
-def current_backend() -> Backend:
-    pool = current_pool()
-    if pool is not None:
-        backend: Backend = pool.backend
-        return backend
-    return backend_for(_cuda().current_device() if with_pool else None)
-
-
 @functools.cache
-def _cuda() -> Any:
+def cuda() -> Any:
     if _forked:
         raise StateError("CUDA cannot be used after a fork: start processes with multiprocessing's 'spawn' method")
     try:
@@ -82,28 +66,19 @@ def _cuda() -> Any:
     return gpu
 
 
-def _abandon(item: Any) -> None:
-    """Never destroy `item`: its destructor would call CUDA, or Python, when that no longer works."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
-
-
-def _abandon_gpus() -> None:
-    for table in (_backends, with_pool):
-        for device, item in table.items():
-            if device != "cpu":
-                _abandon(item)
+def abandon_gpus(table: dict[int | str, Any], forget: bool = False) -> None:
+    """Never destroy the GPUs' items: their destructors would call CUDA, or Python, when that no longer works."""
+    for device in set(table) - {"cpu"}:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(table.pop(device) if forget else table[device]))
 
 
 def _after_fork() -> None:
     global _forked, _lock
     _lock = threading.Lock()
     _forked = _forked or any(device != "cpu" for device in _backends)
-    _abandon_gpus()
-    for table in (_backends, with_pool):
-        for device in set(table) - {"cpu"}:
-            del table[device]
-    _cuda.cache_clear()
+    abandon_gpus(_backends, forget=True)
+    cuda.cache_clear()
 
 
-atexit.register(_abandon_gpus)
+atexit.register(abandon_gpus, _backends)
 os.register_at_fork(after_in_child=_after_fork)

@@ -13,77 +13,70 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poolalgo.backends import observers
-from poolalgo.backends.cuda.compiler import Source
+from poolalgo.backends.compiler import Source
 from poolalgo.backends.dtypes import DType
 from poolalgo.backends.faults import FaultRecord
-from poolalgo.errors import ArgumentError, StateError, Timeout
+from poolalgo.errors import ArgumentError, Timeout
 
 Array = Any  # A CuPy array on a GPU, a NumPy array on the host.
 Shape = tuple[int, ...]
+Values = Sequence[Any]
 
 _SPIN_SECONDS = 2e-3
 _numbers = itertools.count(1)
 
 
-class Lane:
+class StreamState:
     """One stream's identity. Handles are recycled, so blocks and events refer to this, and it keeps the stream open."""
 
-    __slots__ = ("__weakref__", "capture", "handle", "name", "native", "order_handle", "owners", "stream")
+    __slots__ = ("__weakref__", "cupy", "driver", "handle", "name", "order_handle", "owners")
 
     def __init__(self, name: str | None, handle: int = 0) -> None:
         self.name = name or f"stream {next(_numbers)}"
         self.handle = handle
         self.order_handle = handle  # Stands for this stream in events and RMM calls, from any thread.
-        self.stream: Any = None  # The driver's object.
-        self.native: Any = None  # CuPy's object.
+        self.driver: Any = None  # The driver's object,
+        self.cupy: Any = None  # and CuPy's.
         self.owners: dict[type, Any] = {}
-        self.capture: Capture | None = None
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.order_handle
 
 
-class Capture:
-    """A recording in progress. Its work goes to a private lane; its memory comes from the lane `home`."""
-
-    def __init__(self, lane: Lane, home: Lane, stop: int) -> None:
-        self.lane = lane
-        self.home = home
-        self.stop = stop  # The address of the word that ends the graph's loop.
-        self.held: list[Any] = []
-
-
-class _ThreadState(threading.local):
-    capture: Capture | None = None
-
-
-this_thread = _ThreadState()
-open_captures: set[Capture] = set()  # Of all threads. A wait for the whole device would break them.
-
-
-def refuse_in_capture(what: str) -> None:
-    if this_thread.capture is not None:
-        raise StateError(f"{what} cannot be recorded in a graph: move it out of the function given to capture")
+Adopted = tuple[Array, StreamState | None]  # With the stream on which its library will go on using it, if known.
 
 
 class Launch(NamedTuple):
-    """A kernel whose one parameter is a run of 64-bit words."""
-
     source: Source
-    grid: int
-    threads: int
-    shared: int = 0
+    shape: tuple[int, ...]  # The slots of the grid's three extents, the block's three, and the shared bytes.
+    parameters: tuple[int, ...]  # The word at which each begins.
     cooperative: bool = False
-    first_word: int = 0
+
+
+class Recipe(NamedTuple):
+    """A call's work, less the values that each call supplies. A *slot* is an index into those values."""
+
+    launches: Sequence[Launch]
+    words: Sequence[int]  # The parameters of all launches.
+    patches: Sequence[tuple[int, int, int]]  # A word's index, and the two slots whose sum it is.
+    on_host: Callable[[Values], None] | None = None  # The same work in NumPy.
+
+
+class KernelLimits(NamedTuple):
+    architecture: int
+    threads: int
+    shared_bytes: int
+    parameter_size: Callable[[int], int]  # How many bytes the driver reads for that parameter.
 
 
 class Lease(Protocol):
     """Memory that is freed when this object, and every array over it, is gone."""
 
     ptr: int
+    __del__: Callable[[], None]  # A slot. Python finds a finalizer through the class, so it calls what that holds.
 
 
-class Mark(Protocol):
+class DeviceEvent(Protocol):
     """A point in a stream."""
 
     def done(self) -> bool: ...
@@ -97,10 +90,10 @@ class Condition(NamedTuple):
     mask: int = 0
 
 
-class Recording(Protocol):
-    """Captured work. Its state is six words of device memory, laid out as `loop_state` in kernels/loop.cuh."""
+class Loop(Protocol):
+    """A graph's work, ready to replay. Its state is six words of device memory: `loop_state` in kernels/loop.cuh."""
 
-    def launch(self, lane: Lane, times: int, condition: Condition) -> None: ...
+    def launch(self, stream: StreamState, times: int, condition: Condition) -> None: ...
     def close(self) -> None: ...
 
 
@@ -108,20 +101,19 @@ class Backend(abc.ABC):
     device: int | str
     xp: Any
     array_type: type
-    lease: Callable[[int, int, Callable[[], None], Any], Lease]  # A class: (address, size, free, device).
+    writable_type: type | None = None  # An array of just this type can be written, with no check.
+    lease: Callable[[int, int, None, Any], Lease]  # A class: (address, size, None, device).
+    libraries: frozenset[str] = frozenset()  # Those that can allocate from its pool.
     multiprocessors: int
     shared_bytes: int  # The most shared memory that a block can have.
     total_memory: int
-    runs_kernels: bool
     describe: Callable[[Array], tuple[DType, Shape, Shape, int | str]]  # Its dtype, shape, strides and device.
     address_of: Callable[[Array], int]
     base_address_of: Callable[[Array], int]  # Where the allocation that an array is a view of begins.
 
     def __init__(self) -> None:
         self.faults = FaultRecord(self.pinned(8))
-        # Set by the open pool: takes over the lifetime of its own arrays on a lane, and returns the others.
-        self.claim: Callable[[Sequence[Any], Lane], Sequence[Any]] = lambda items, lane: items
-        self._kept: dict[Lane, collections.deque[tuple[Mark, Any]]] = {}
+        self._kept: dict[StreamState, collections.deque[tuple[DeviceEvent, Any]]] = {}
         self._kept_lock = threading.RLock()
 
     def activate(self) -> None:  # noqa: B027
@@ -130,33 +122,33 @@ class Backend(abc.ABC):
     # Streams
 
     @abc.abstractmethod
-    def new_lane(self, name: str | None, priority: int = 0) -> Lane: ...
+    def new_stream(self, name: str | None, priority: int = 0) -> StreamState: ...
 
     @abc.abstractmethod
-    def current_lane(self) -> Lane: ...
+    def current_stream(self) -> StreamState: ...
 
     @abc.abstractmethod
-    def foreign_lane(self, stream: Any) -> Lane:
-        """The lane of another library's stream."""
+    def foreign_stream(self, stream: Any) -> StreamState:
+        """The stream of another library's stream."""
 
     @abc.abstractmethod
-    def current_lanes(self) -> set[Lane]:
+    def current_streams(self) -> set[StreamState]:
         """The current streams of all libraries that `making_current` switches."""
 
     @abc.abstractmethod
-    def making_current(self, lane: Lane) -> AbstractContextManager[Any]: ...
+    def making_current(self, stream: StreamState, captured: bool) -> AbstractContextManager[Any]: ...
 
     @abc.abstractmethod
-    def mark(self, lane: Lane) -> Mark: ...
+    def record_event(self, stream: StreamState) -> DeviceEvent: ...
 
     @abc.abstractmethod
-    def is_idle(self, lane: Lane) -> bool: ...
+    def is_idle(self, stream: StreamState) -> bool: ...
 
     @abc.abstractmethod
-    def wait_on_device(self, lane: Lane, mark: Mark) -> None: ...
+    def wait_on_device(self, stream: StreamState, event: DeviceEvent) -> None: ...
 
     @abc.abstractmethod
-    def refuse_foreign_capture(self, lane: Lane) -> None: ...
+    def refuse_foreign_capture(self, stream: StreamState) -> None: ...
 
     @abc.abstractmethod
     def synchronize(self) -> None:
@@ -177,38 +169,53 @@ class Backend(abc.ABC):
         """An array over memory that `owner` keeps alive."""
 
     @abc.abstractmethod
-    def adopt(self, name: str, x: Any, lane: Lane, written: bool = False) -> tuple[Array, Lane | None] | None:
-        """Another library's array on this device, without a copy and ready for `lane`; None for host data.
+    def adopt(self, name: str, x: Any, stream: StreamState, written: bool, home: StreamState) -> Adopted | None:
+        """Another library's array on this device, without a copy and ready for `stream`; None for host data.
 
-        The lane beside it, if any, is where that library will go on using it.
+        `home` is `stream` too, unless that is being captured: then the graph's first replay follows `home`.
         """
+
+    def is_on_device(self, array: Array) -> bool:
+        """Whether `asarray` has nothing to upload for an adopted array."""
+        return True
+
+    def cupy_allocator(self, allocate: Callable[[int, StreamState], Any]) -> Callable[[int], Any] | None:
+        """What `cupy.cuda.set_allocator` takes."""
+        return None
+
+    def rmm_resource(self) -> Any:
+        """The one that somebody has set up for this device, if any."""
+        return None
 
     @abc.abstractmethod
     def check_address(self, name: str, address: int) -> None: ...
 
     @abc.abstractmethod
-    def set_bytes(self, address: int, value: int, size: int, lane: Lane) -> None: ...
+    def set_bytes(self, address: int, value: int, size: int, stream: StreamState) -> None: ...
 
     @abc.abstractmethod
-    def copy_bytes(self, to: int, source: int, size: int, lane: Lane) -> None: ...
+    def copy_bytes(self, to: int, source: int, size: int, stream: StreamState) -> None: ...
 
     # Work
 
-    def load(self, sources: Sequence[Source]) -> list[Any]:
-        """Compile and load kernels."""
-        return []
-
-    def pack(self, launches: Sequence[Launch], loaded: Sequence[Any], words: list[int]) -> Any:
-        """Everything about the launches but their stream, in the form that `launch` takes."""
-        raise StateError("the host back end runs no kernels")
+    @abc.abstractmethod
+    def load(self, recipe: Recipe, may_wait: bool) -> Callable[[Values], Any]:
+        """Compile its kernels, and return what makes the work of one call. `may_wait` is for the whole device."""
 
     @abc.abstractmethod
-    def launch(self, work: Any, lane: Lane) -> None:
-        """Queue packed launches or, where `runs_kernels` is false, a Python callable."""
+    def launch(self, work: Any, stream: StreamState) -> None: ...
 
     @abc.abstractmethod
-    def record(self, lane: Lane, body: Callable[[], None], state: int) -> Recording:
-        """Capture what `body` queues on `lane`."""
+    def kernel_limits(self, source: Source) -> KernelLimits:
+        """Of one of the user's kernels."""
+
+    @abc.abstractmethod
+    def catching(self, stream: StreamState) -> AbstractContextManager[Callable[[], Any]]:
+        """Hold back what other libraries queue on `stream`. Yields what takes their work since it was last called."""
+
+    @abc.abstractmethod
+    def build_loop(self, works: Sequence[Any], stream: StreamState, state: int, may_wait: bool) -> Loop:
+        """Each of `works` is one that `launch` takes, or a function of the stream."""
 
     # Shared by both back ends
 
@@ -217,64 +224,42 @@ class Backend(abc.ABC):
             fix = "use asarray" if "cpu" in (device, self.device) else f"call inside `with cupy.cuda.Device({device}):`"
             raise ArgumentError(f"{name} is on device {device} and the call on device {self.device}: copy it, or {fix}")
 
-    def lane_of(self, stream: Any) -> Lane:
-        if stream is None:
-            return self.current_lane()
-        owner = getattr(stream, "_backend", None)
+    def stream_of(self, given: Any) -> StreamState:
+        owner = getattr(given, "_backend", None)
         if owner is not self and isinstance(owner, Backend):
             raise ArgumentError(
                 f"the stream belongs to device {owner.device} and the call to device {self.device}: "
                 "make a Stream while that device is current"
             )
-        lane: Lane = stream._lane if owner is self and hasattr(stream, "_lane") else self.foreign_lane(stream)
-        return lane
+        return given._state if owner is self and hasattr(given, "_state") else self.foreign_stream(given)
 
-    def lane_for_work(self, stream: Any) -> Lane:
-        """The lane on which a call with this `stream=` queues its work."""
-        lane = self.current_lane() if stream is None else self.lane_of(stream)
-        capture = this_thread.capture
-        if capture is None:
-            self.refuse_foreign_capture(lane)
-            return lane
-        if lane is not capture.lane and lane is not capture.home:
-            raise StateError(f"capture records one stream, and this call is on {lane.name!r}: leave out stream=")
-        return capture.lane
-
-    def order(self, later: Lane, earlier: Lane) -> None:
+    def order(self, later: StreamState, earlier: StreamState) -> None:
         """What `later` gets from now on runs after what `earlier` has now."""
         if later is not earlier:
-            self.wait_on_device(later, self.mark(earlier))
+            self.wait_on_device(later, self.record_event(earlier))
 
-    def keep(self, items: Sequence[Any], lane: Lane) -> None:
-        """Stop the items' memory from being reused until the lane's work so far has ended."""
-        if lane.capture is not None:
-            lane.capture.held.extend(items)
-        elif others := self.claim(items, lane):
-            self.hold(others, lane)
-
-    def hold(self, what: Any, lane: Lane) -> None:
-        """Hold a reference until the lane's work so far has ended."""
-        mark = self.mark(lane)
+    def hold(self, what: Any, stream: StreamState) -> None:
+        """Hold a reference until the stream's work so far has ended."""
+        event = self.record_event(stream)
         with self._kept_lock:
             self.release_kept()
-            self._kept.setdefault(lane, collections.deque()).append((mark, what))
+            self._kept.setdefault(stream, collections.deque()).append((event, what))
 
     def release_kept(self) -> None:
         if not self._kept:
             return
         with self._kept_lock:
-            for lane, queue in list(self._kept.items()):
+            for stream, queue in list(self._kept.items()):
                 while queue and queue[0][0].done():
                     queue.popleft()
                 if not queue:
-                    self._kept.pop(lane, None)
+                    self._kept.pop(stream, None)
 
-    def wait(self, mark: Mark, what: str, timeout: float | None = None) -> None:
+    def wait(self, event: DeviceEvent, what: str, timeout: float | None = None) -> None:
         """Wait on the host. It polls, because a blocking driver call would not let Ctrl-C through."""
-        refuse_in_capture(what)
         start = time.perf_counter()
         with observers.waiting(what):
-            while not mark.done():
+            while not event.done():
                 waited = time.perf_counter() - start
                 if timeout is not None and waited >= timeout:
                     raise Timeout(f"{what}: the work was not done after {timeout} s; it goes on, so wait again")

@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 import poolalgo as pa
-from poolalgo.backends import devices
-from poolalgo.backends.cuda import compiler
+from poolalgo.backends import compiler, devices
 from poolalgo.cli.options import add_device
 from poolalgo.errors import PoolalgoError
 from poolalgo.memory.sizes import format_size

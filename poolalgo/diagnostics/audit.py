@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from poolalgo.backends import devices, observers
+from poolalgo import context
+from poolalgo.backends import observers
 from poolalgo.diagnostics import cuda_watch
 from poolalgo.diagnostics.cuda_calls import ALLOCATION, WAIT
 from poolalgo.errors import ArgumentTypeError, StateError
@@ -104,7 +105,7 @@ def audit(*, strict: bool = False) -> Iterator[Audit]:
     collector = _Collector(callers.calling_package())
     found = Audit.__new__(Audit)
     found._totals = collector.totals
-    found.sees_all_libraries = on_gpu = devices.current_backend().device != "cpu"
+    found.sees_all_libraries = on_gpu = context.current_backend().device != "cpu"
     with (
         observers.listening(collector),
         cuda_watch.watching(collector.cuda_called) if on_gpu else contextlib.nullcontext(),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from poolalgo.backends import devices
+from poolalgo import context
 from poolalgo.diagnostics.extras import require
 
 _GAUGES = {
@@ -28,7 +28,7 @@ class PoolCollector:
 
     def collect(self) -> Iterator[Any]:
         gauge, counter = self._metrics.GaugeMetricFamily, self._metrics.CounterMetricFamily
-        pools = {str(device): core.public.stats() for device, core in devices.with_pool.copy().items()}
+        pools = {str(device): core.public.stats() for device, core in context.pools.copy().items()}
         for kind, suffix, fields in ((gauge, "_bytes", _GAUGES), (counter, "_total", _COUNTERS)):
             for field, meaning in fields.items():
                 family = kind(f"poolalgo_{field}{suffix}", meaning, labels=["device"])

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.arrays.vector import Vector
 from poolalgo.backends import observers
-from poolalgo.backends.devices import current_pool
 from poolalgo.backends.dtypes import DType
-from poolalgo.backends.interface import Lane
+from poolalgo.backends.interface import StreamState
+from poolalgo.context import captures, current_pool, stream_for
 from poolalgo.dispatch.routine import Routine
-from poolalgo.dispatch.signature import FUNCTION, NOTHING, OUT, SCALAR, STRIDED, TABLE, make_routine
+from poolalgo.dispatch.signature import ARRAYS, FUNCTION, LENGTH, NOTHING, OUT, SCALAR, STRIDED, TABLE, new_plan
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.expressions import trace
 from poolalgo.memory.pool import current_core
 from poolalgo.planning.plan import HostVersion
+from poolalgo.planning.values import Sizes
+from poolalgo.storage import VectorBase
 
-MAX_PLANS = 1024
+MAX_SIGNATURES = 1024
+MAX_PLANS = 64  # For one signature.
 MAX_COLUMNS = 64
 
 
@@ -36,41 +38,44 @@ class Call:
     __slots__ = (
         "addresses",
         "arrays",
-        "backend",
         "core",
         "followers",
-        "lane",
+        "lengths",
         "name",
         "numbers",
         "signature",
+        "state",
         "stream",
     )
+    vector_type: type[VectorBase] = VectorBase  # What a new Vector is made as.
 
     def __init__(self, name: str, stream: Any) -> None:
         self.name = name
         self.stream = stream
         self.core = core = current_pool() or current_core()
-        self.backend = backend = core.backend
-        self.lane = backend.lane_for_work(stream)
+        self.state = stream_for(core.backend, stream)
         self.signature: list[Any] = []
         self.addresses: list[int] = []
+        self.lengths: tuple[int, ...] = ()
         self.numbers: list[Any] = []
         self.arrays: list[Any] = []
-        self.followers: tuple[Lane, ...] = ()
+        self.followers: tuple[StreamState, ...] = ()
 
     def table(self, name: str, x: Any, *, strided: bool = False) -> tuple[DType, ...]:
         """An array, a Vector or a tuple of them. Returns its columns' dtypes."""
-        backend = self.backend
+        backend = self.core.backend
         if type(x) is backend.array_type:  # The usual case of `_gather`, at half its cost.
-            address, layout = backend.address_of(x), backend.describe(x)
+            address, (dtype, shape, strides, device) = backend.address_of(x), backend.describe(x)
             self.addresses.append(address)
             self.arrays.append(x)
-            self.signature.append((STRIDED if strided else TABLE, name, False, (layout, address & 15, None)))
-            return (layout[0],)
+            self.lengths += shape[:1]
+            leaf = dtype, shape[1:], strides, device, address & 15, None
+            self.signature.append((STRIDED if strided else TABLE, name, False, leaf))
+            return (dtype,)
         leaves: list[Any] = []
         is_tuple = self._gather(name, x, leaves, False)
         self.signature.append((STRIDED if strided else TABLE, name, is_tuple, *leaves))
-        return tuple([leaf[0][0] for leaf in leaves])
+        return tuple([leaf[0] for leaf in leaves])
 
     def optional_table(self, name: str, x: Any) -> None:
         """The planner gets None for None."""
@@ -78,6 +83,16 @@ class Call:
             self.signature.append(NOTHING)
         else:
             self.table(name, x)
+
+    def memory(self, name: str, x: Any, written: bool) -> None:
+        """Like `table`, for a planner that wants `Arrays`."""
+        leaves: list[Any] = []
+        self.signature.append((ARRAYS, name, self._gather(name, x, leaves, written), *leaves))
+
+    def length(self, n: int) -> None:
+        """A number of rows that is no array's. The plan serves a range of those too."""
+        self.lengths += (n,)
+        self.signature.append((LENGTH, "", None))
 
     def function(self, name: str, fn: Any, parameters: tuple[Any, ...]) -> None:
         """A function with one parameter for each dtype, or tuple of dtypes, in `parameters`."""
@@ -108,15 +123,16 @@ class Call:
 
     def _gather(self, name: str, x: Any, leaves: list[Any], written: bool) -> bool:
         """Describe each column of `x` in `leaves`, and return whether it is a tuple."""
-        backend = self.backend
-        if type(x) is not backend.array_type or (written and backend.device == "cpu"):
-            if isinstance(x, Vector):
+        backend = self.core.backend
+        if type(x) is not (backend.writable_type if written else backend.array_type):
+            if isinstance(x, VectorBase):
                 rows = x._rows
                 descriptions = rows.descriptions or rows.describe()
                 for index in x._indices:
                     leaf, addresses = descriptions[index]
                     leaves.append(leaf)
                     self.addresses += addresses
+                self.lengths += (rows.capacity,) * len(x._indices)
                 self.arrays += rows.memory
                 return x._is_tuple
             if isinstance(x, tuple):
@@ -127,29 +143,35 @@ class Call:
                         raise ArgumentTypeError(f"{self.name}: {name} has a tuple inside a tuple; unpack it with *")
                 return True
             x = self._adopt(name, x, written)
-        address = backend.address_of(x)
+        address, (dtype, shape, strides, device) = backend.address_of(x), backend.describe(x)
         self.addresses.append(address)
         self.arrays.append(x)
-        leaves.append((backend.describe(x), address & 15, None))
+        self.lengths += shape[:1]
+        leaves.append((dtype, shape[1:], strides, device, address & 15, None))
         return False
 
     def _adopt(self, name: str, x: Any, written: bool) -> Any:
-        adopted = self.backend.adopt(f"{self.name}: {name}", x, self.lane, written)
+        adopted = self.core.adopt(f"{self.name}: {name}", x, self.state, written)
         if adopted is None:
             raise ArgumentTypeError(
                 f"{self.name}: {name} is a {type(x).__module__.partition('.')[0]}.{type(x).__name__}, not an array on "
-                f"device {self.backend.device}: move host data there with asarray, and pass columns as a tuple"
+                f"device {self.core.backend.device}: move host data there with asarray, and pass columns as a tuple"
             )
         array, producer = adopted
-        if producer and producer not in (self.lane, *self.followers) and self.stream is None and not self.lane.capture:
+        if (
+            producer
+            and producer not in (self.state, *self.followers)
+            and self.stream is None
+            and self.state not in captures
+        ):
             self.followers += (producer,)
         return array
 
     def _take_out(self, out: Any, parts: int) -> tuple[Any, ...]:
         if parts == 1:
             given: tuple[Any, ...] = (out,)
-        elif isinstance(out, tuple | Vector) and (isinstance(out, tuple) or out._is_tuple):
-            given = tuple(out)
+        elif isinstance(out, tuple | VectorBase) and (isinstance(out, tuple) or out._is_tuple):
+            given = tuple(out)  # type: ignore[arg-type]
         else:
             raise ArgumentTypeError(f"{self.name}: the result is a tuple of {parts}, so out must be one too")
         if len(given) != parts:
@@ -176,30 +198,34 @@ class Call:
                 observer.left()
 
     def _run(self, planner: Callable[..., HostVersion], out: Any, options: tuple[Any, ...], parts: int) -> Any:
-        core, lane, addresses = self.core, self.lane, self.addresses
+        core, state, addresses = self.core, self.state, self.addresses
         given = None if out is None else self._take_out(out, parts)
-        aliases = tuple(map(addresses.index, addresses))
+        aliases, lengths = tuple(map(addresses.index, addresses)), self.lengths
         key = (planner, self.name, options, aliases, *self.signature)
         try:
-            routine = core.plans.get(key)
+            routines = core.plans.get(key, ())
         except TypeError:
             raise ArgumentTypeError(
                 f"{self.name}: an option is a list or an array, where it takes a plain value"
             ) from None
-        if routine is None:
+        for routine in routines:
+            if (sizes := routine.sizes_for(lengths)) is not None:
+                break
+        else:
             routine = self._plan(key, planner, options, aliases, parts)
+            sizes = routine.sizes_for(lengths)
 
         dry = preparing.scratch
         try:
-            fresh = routine.run(core, lane, addresses + self.numbers, dry is not None)
+            fresh = routine.run(core, state, addresses + self.numbers, lengths, sizes, dry is not None)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from None
         finally:
-            self.backend.keep(self.arrays, lane)
+            core.keep(self.arrays, state)
         if dry is not None:
-            dry.append(routine.scratch_bytes)
+            dry.append(routine.scratch_bytes(sizes))
         for follower in self.followers:  # With no stream named, another library's next use must see this one.
-            self.backend.order(follower, lane)
+            self.core.backend.order(follower, state)
 
         if fresh is None:
             return out
@@ -208,20 +234,18 @@ class Call:
         return tuple(fresh if given is None else [a if b is None else b for a, b in zip(fresh, given, strict=True)])
 
     def _plan(self, key: Any, planner: Any, options: tuple[Any, ...], aliases: tuple[int, ...], parts: int) -> Routine:
+        core, sizes = self.core, Sizes(self.lengths)
         try:
-            routine = self._make_routine(planner, options, aliases, parts)
+            plan, operands = new_plan(core, self.name, self.signature, aliases, len(self.numbers), sizes, parts)
+            plan.run(planner, operands, options)
+            routine = Routine(core.backend, plan, self.vector_type)
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None
-        plans = self.core.plans
-        with self.core.cache.lock:
-            plans[key] = routine
-            if len(plans) > MAX_PLANS:
-                plans.popitem(last=False)
+        with core.cache.lock:
+            core.plans[key] = [routine, *core.plans.get(key, ())][:MAX_PLANS]
+            if len(core.plans) > MAX_SIGNATURES:
+                core.plans.popitem(last=False)
         return routine
-
-    def _make_routine(self, planner: Any, options: tuple[Any, ...], aliases: tuple[int, ...], parts: int) -> Any:
-        """Something with a Routine's `run` and `scratch_bytes`. A Kernel's calls bring their own."""
-        return make_routine(self.core, self.name, self.signature, aliases, len(self.numbers), planner, options, parts)
 
 
 def is_scalar(value: Any) -> bool:

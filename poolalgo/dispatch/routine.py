@@ -1,67 +1,70 @@
 """A finished plan: what a repeated call runs."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from poolalgo.arrays.vector import vector_over
 from poolalgo.backends.dtypes import to_word
-from poolalgo.backends.interface import Backend, Lane
+from poolalgo.backends.interface import Backend, StreamState
+from poolalgo.context import captures
+from poolalgo.dispatch import overlaps
 from poolalgo.dispatch.host_run import run_on_host
 from poolalgo.memory.pool import PoolCore
-from poolalgo.planning.layouts import Overlaps
+from poolalgo.planning.launches import RESULT, ZEROS
+from poolalgo.planning.op import Op
 from poolalgo.planning.operands import Scalar
-from poolalgo.planning.plan import HostVersion, Plan
+from poolalgo.planning.plan import Plan
 from poolalgo.planning.results import Fresh
 from poolalgo.planning.values import Ref
-from poolalgo.storage import HEADER_BYTES, ResultRows
+from poolalgo.storage import ResultRows, VectorBase
 
 _MAX_BINDINGS = 16
 
+_Ints = tuple[int, ...]
+_Maker = Callable[[list[Any], _Ints], Any]  # From the call's leases and sizes to a part of the result.
+
 
 class Routine:
-    def __init__(self, core: PoolCore, plan: Plan, operands: Sequence[Any], host_version: HostVersion) -> None:
-        plan.results.deliver(plan.lengths_to_check())
-        outputs = [layout for part in plan.results.given for layout in part or ()]
-        self._overlaps = Overlaps(outputs, list(plan.inputs.values()))
-        self._filled = list(range(plan.stop.slot + 1))  # The slot of each value, in the order that `run` has them.
-        self._result_sizes: list[int] = []
-        makers = [fresh and self._maker(core.backend, fresh) for fresh in plan.results.fresh]
+    def __init__(self, backend: Backend, plan: Plan, vector_type: type[VectorBase]) -> None:
+        self._plan = plan
+        self._overlaps = overlaps.pairs_to_check(plan)
+        self._allocations = [(plan.sizes.slot_of(each.size), each.kind) for each in plan.allocations]
+        leases = iter(range(len(plan.allocations)))
+        makers = [fresh and _maker(backend, plan, fresh, leases, vector_type) for fresh in plan.results.fresh]
         self._makers = makers if any(makers) else None
-        allocations = plan.allocations()
-        self._scratch = [(size, zeros) for _, size, zeros in allocations]
-        self._filled += [allocation.slot for allocation in allocations]
-        self.scratch_bytes = sum(allocation.size for allocation in allocations)
-        self._scalars = [
-            s for s in operands if isinstance(s, Scalar) and isinstance(s.source, Ref) and s.dtype is not None
-        ]
-        self._launches, words = plan.flatten()
-        self._words = [0 if isinstance(word, Ref) else word for word in words]
-        self._patches = [(index, *word) for index, word in enumerate(words) if isinstance(word, Ref)]
-        self._kernels = core.backend.load([launch.source for launch in self._launches])
-        self._on_host = None
-        if not core.backend.runs_kernels:
-            self._on_host = functools.partial(run_on_host, plan, operands, host_version, core.backend.faults)
-        self._bound: dict[tuple[Any, ...], Any] = {}  # In a loop the cache hands out the same addresses again.
+        scalars = [x for x in plan.operands if isinstance(x, Scalar) and x.dtype is not None]
+        self._scalars = [(x.source.slot, x.convert) for x in scalars if isinstance(x.source, Ref)]
+        recipe = plan.recipe()._replace(on_host=functools.partial(run_on_host, plan, backend.faults))
+        self.sizes_for = plan.sizes.compile()
+        self._pack = backend.load(recipe, not captures)
+        self._bound: dict[tuple[Any, ...], Op] = {}  # In a loop the cache hands out the same addresses again.
 
-    def run(self, core: PoolCore, lane: Lane, values: list[Any], dry: bool) -> list[Any] | None:
+    def scratch_bytes(self, sizes: _Ints) -> int:
+        return sum(sizes[slot] for slot, kind in self._allocations if kind != RESULT)
+
+    def run(
+        self, core: PoolCore, stream: StreamState, values: list[Any], lengths: _Ints, sizes: _Ints, dry: bool
+    ) -> list[Any] | None:
         """Allocate, then launch, so that a failure changes nothing. Returns the new parts of the result, if any."""
-        values.append(lane.capture.stop if lane.capture else 0)
-        cache, backend = core.cache, core.backend
+        capture = captures.get(stream)
+        values.append(capture.stop if capture else 0)
         leases, scratch = [], []
-        for size in self._result_sizes:
-            leases.append(lease := core.lease(size, lane))
-            values.append(lease.ptr if lease else 0)
         try:
-            for size, zeros in self._scratch:
-                scratch.append(block := cache.allocate(size, lane, zeros))
-                values.append(block.address)
-            key = tuple(values)
-            work = self._bound.get(key) or self._bind(core, key)
+            for slot, kind in self._allocations:
+                if kind == RESULT:
+                    leases.append(lease := core.lease(sizes[slot], stream))
+                    values.append(lease.ptr if lease else 0)
+                else:
+                    scratch.append(block := core.cache.allocate(sizes[slot], stream, kind == ZEROS))
+                    values.append(block.address)
+            op = self._bound.get(key := (lengths, *values)) or self._bind(key, values, sizes)
             try:
-                if not dry:
-                    backend.launch(work, lane)
+                if dry:
+                    pass
+                elif capture:
+                    capture.region.add(op)
+                else:
+                    core.backend.launch(op.work, stream)
             except BaseException:
                 for block in scratch:
                     block.bin = max(block.bin, 0)  # Half a call may not have left its zeros as zeros.
@@ -73,45 +76,36 @@ class Routine:
             return None
         parts = []
         for make in self._makers:
-            parts.append(make and make(leases))
+            parts.append(make and make(leases, sizes))
         return parts
 
-    def _maker(self, backend: Backend, fresh: Fresh) -> Callable[[list[Any]], Any]:
-        """Lists the part's blocks for `run` to allocate, and returns what makes the part from their leases."""
-        first, is_tuple, array_over = len(self._result_sizes), fresh.is_tuple, backend.array_over
-        self._filled += [x.address.slot for x in fresh.layouts]
-        self._result_sizes += [math.prod(x.shape) * x.dtype.itemsize for x in fresh.layouts]
-        if fresh.header is None:
-            columns = [(index, x.shape, x.dtype) for index, x in enumerate(fresh.layouts, first)]
-            if is_tuple:
-                return lambda leases: tuple([array_over(leases[at], shape, dtype) for at, shape, dtype in columns])
-            _, shape, dtype = columns[0]
-            return lambda leases: array_over(leases[first], shape, dtype)
-        self._filled.append(fresh.header)
-        self._result_sizes.append(HEADER_BYTES)
-        own, indices = slice(first, len(self._result_sizes)), range(len(fresh.layouts))
-        leaves = [
-            ((x.dtype, x.shape, x.strides, backend.device), 0, (index, len(indices), True))
-            for index, x in enumerate(fresh.layouts)
-        ]
-        return lambda leases: vector_over(ResultRows(backend, leaves, leases[own]), indices, is_tuple)
-
-    def _bind(self, core: PoolCore, key: tuple[Any, ...]) -> Any:
-        values = [0] * len(key)
-        for slot, value in zip(self._filled, key, strict=True):
-            values[slot] = value
-        self._overlaps.check(values)
-        for scalar in self._scalars:
-            slot = scalar.source.slot  # type: ignore[union-attr]
-            values[slot] = to_word(scalar.convert(values[slot]))
-        if self._on_host is not None:
-            work = functools.partial(self._on_host, values)
-        else:
-            words = self._words.copy()
-            for index, slot, offset in self._patches:
-                words[index] = values[slot] + offset
-            work = core.backend.pack(self._launches, self._kernels, words)
+    def _bind(self, key: tuple[Any, ...], values: list[Any], sizes: _Ints) -> Op:
+        values += sizes
+        if self._overlaps:
+            overlaps.check(self._overlaps, values)
+        for slot, convert in self._scalars:
+            values[slot] = to_word(convert(values[slot]))
         if len(self._bound) >= _MAX_BINDINGS:
             self._bound.clear()
-        self._bound[key] = work
-        return work
+        op = self._bound[key] = Op(self._plan, values, self._pack(values))
+        return op
+
+
+def _maker(backend: Backend, plan: Plan, fresh: Fresh, leases: Iterator[int], vector_type: type[VectorBase]) -> _Maker:
+    """It takes its own from `leases`, the positions of the call's."""
+    columns = [(next(leases), x.shape[1:], x.dtype) for x in fresh.layouts]
+    (first, row, dtype), shape, array_over = columns[0], fresh.layouts[0].shape, backend.array_over
+    rows = plan.sizes.slot_of(shape[0] if shape else 1)
+    if fresh.is_vector:
+        own, indices = slice(first, next(leases) + 1), range(len(columns))
+        leaves = [
+            (x.dtype, x.shape[1:], x.strides, backend.device, 0, (index, len(columns), True))
+            for index, x in enumerate(fresh.layouts)
+        ]
+        over, is_tuple = vector_type._over, fresh.is_tuple
+        return lambda leases, sizes: over(ResultRows(backend, leaves, sizes[rows], leases[own]), indices, is_tuple)
+    if fresh.is_tuple:
+        return lambda leases, sizes: tuple(
+            [array_over(leases[at], (sizes[rows], *row) if shape else (), dtype) for at, row, dtype in columns]
+        )
+    return lambda leases, sizes: array_over(leases[first], (sizes[rows], *row) if shape else (), dtype)

@@ -13,14 +13,15 @@ from dask.sizeof import sizeof
 from dask.system import CPU_COUNT
 from distributed import get_worker
 
-from poolalgo.arrays.transfers import to_host, upload
+from poolalgo.arrays.transfers import to_host
+from poolalgo.arrays.uploads import upload
 from poolalgo.arrays.vector import Vector
 from poolalgo.backends.interface import Array
+from poolalgo.context import stream_for, tag
 from poolalgo.distributed.plugin import PoolPlugin
 from poolalgo.errors import ArgumentError, OutOfMemory, StateError
 from poolalgo.memory.pool import PoolCore, current_core
 from poolalgo.memory.sizes import format_size
-from poolalgo.memory.tags import tag
 from poolalgo.streams import current_stream
 
 Chunk = tuple[Array, ...]  # The same rows of each column.
@@ -94,8 +95,8 @@ def checked(*columns: Array) -> Chunk:
 def into_pool(chunk: Iterable[Array]) -> Chunk:
     """Host columns are always copied, so the caller may overwrite those."""
     core = current_core()
-    lane = core.backend.lane_for_work(None)
-    return tuple(column if on_gpu(column) else upload(core, column, None, lane) for column in chunk)
+    stream = stream_for(core.backend, None)
+    return tuple(column if on_gpu(column) else upload(core, column, None, stream) for column in chunk)
 
 
 def back_beside(origin: Array, results: Iterable[Array | Vector]) -> Chunk:

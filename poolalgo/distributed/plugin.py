@@ -2,12 +2,12 @@
 
 import concurrent.futures
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from distributed import Status, WorkerPlugin, threadpoolexecutor
 
+from poolalgo import context
 from poolalgo.backends import devices
 from poolalgo.backends.interface import Backend
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
@@ -60,7 +60,7 @@ class PoolPlugin(WorkerPlugin):  # type: ignore[misc]
     def setup(self, worker: Any) -> None:
         try:
             backend = devices.backend_for(self._device)
-            for core in [devices.with_pool.get(device) for device in {"cpu", backend.device}]:
+            for core in [context.pools.get(device) for device in {"cpu", backend.device}]:
                 if core is not None:  # A host pool would take a GPU's calls.
                     core.public.close()
             backend.activate()
@@ -70,12 +70,16 @@ class PoolPlugin(WorkerPlugin):  # type: ignore[misc]
             self._failure = str(error)
             raise
         # CUDA's current device belongs to the thread, and Dask's executors have no hook for starting one.
-        for executor in _thread_pools(worker):
-            executor.submit = functools.partial(type(executor).submit, executor, _on_device, backend)
+        for name, executor in list(worker.executors.items()):
+            if name == "offload":  # Its one thread unpacks large messages, and Dask reaches it by other ways too.
+                executor.submit(backend.activate)
+            elif isinstance(executor, _THREAD_POOLS):
+                worker.executors[name] = _DeviceThreadPoolExecutor(executor, backend)
 
     def teardown(self, worker: Any) -> None:
-        for executor in _thread_pools(worker):
-            vars(executor).pop("submit", None)
+        for name, executor in list(worker.executors.items()):
+            if isinstance(executor, _DeviceThreadPoolExecutor):
+                worker.executors[name] = executor.inner
         # Tasks may still run on a closing worker. If they lost their pool they would fail, and not be run elsewhere.
         if self._pool is not None and worker.status not in (Status.closing, Status.closing_gracefully):
             with contextlib.suppress(StateError):  # A pool shared with PyTorch or Numba stays open.
@@ -92,23 +96,22 @@ def _unless_a_share(name: str, size: Any) -> Any:
 
 def _workers_resource(backend: Backend, kind: str) -> Any:
     """The RMM resource that something has set up for the device, if any."""
-    if backend.device == "cpu":
-        return None
-    import rmm
-
-    resource = rmm.mr.get_per_device_resource(backend.device)
-    if type(resource) is rmm.mr.CudaMemoryResource:
-        return None
-    if kind == "async":
+    resource = backend.rmm_resource()
+    if resource is not None and kind == "async":
         raise ArgumentError(f"kind='async' cannot build on this worker's {type(resource).__name__}: use kind='pool'")
     return resource
 
 
-def _thread_pools(worker: Any) -> list[Any]:
-    """Those that run tasks, and the one that unpacks large messages."""
-    return [executor for executor in worker.executors.values() if isinstance(executor, _THREAD_POOLS)]
+class _DeviceThreadPoolExecutor(concurrent.futures.Executor):
+    """Makes the device current before each task. Dask tells thread pools from others by the name of their class."""
 
+    def __init__(self, inner: Any, backend: Backend) -> None:
+        self.inner = inner
+        self._backend = backend
 
-def _on_device(backend: Backend, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    backend.activate()
-    return function(*args, **options)
+    def submit(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        return self.inner.submit(self._on_device, function, args, options)
+
+    def _on_device(self, function: Callable[..., Any], args: Any, options: Any) -> Any:
+        self._backend.activate()
+        return function(*args, **options)

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Collection
 from typing import Any
 
-from poolalgo.backends import devices
+from poolalgo import context
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.stats import Stats
 
@@ -42,7 +42,7 @@ async def _ask_workers(client: Any) -> ClusterStats:
 
 
 def _report() -> tuple[str, Stats] | None:
-    core = devices.current_pool()
+    core = context.current_pool()
     return None if core is None else (f"{_THIS_IMPORT} {os.getpid()}", core.public.stats())
 
 

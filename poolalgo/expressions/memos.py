@@ -12,9 +12,7 @@ from poolalgo.expressions import tracer
 from poolalgo.expressions.operands import SCALAR_TYPES
 from poolalgo.expressions.program import Program
 from poolalgo.expressions.promotion import UFUNCS
-from poolalgo.expressions.steps import Parameters
-
-MAX_MEMOS = 1024
+from poolalgo.expressions.steps import Parameters, count, root, roots
 
 _CONSTANT_TYPES = SCALAR_TYPES | {str, type(None)}
 _ATTRIBUTES = {*UFUNCS, "abs", "astype", "clip", "dtype", "inf", "nan", "pi", "view", "where"} | {
@@ -34,16 +32,15 @@ class _Memo:
         self.code = code  # So that nothing else gets its id.
         self.globals = _globals_read(code)
         self.last: tuple[list[Any], Traced] | None = None
-
-
-_memos: dict[tuple[int, Parameters], _Memo] = {}
+        count()
 
 
 def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> Traced:
     """What `tracer.trace` gives. The list of arguments is shared, and must not be changed."""
     if type(fn) is not FunctionType or fn.__kwdefaults__:
         return tracer.trace(fn, parameters, name)
-    memo = _memos.get((id(fn.__code__), parameters)) or _new_memo(fn.__code__, parameters)
+    memos = (roots.get(parameters) or root(parameters)).memos
+    memo = memos.get(id(fn.__code__)) or memos.setdefault(id(fn.__code__), _Memo(fn.__code__))
     if memo.globals is None:
         return tracer.trace(fn, parameters, name)
     read = _read_by(fn, memo.globals) if memo.globals or fn.__closure__ or fn.__defaults__ else []
@@ -56,13 +53,6 @@ def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> Traced:
     if is_constant and all(map(operator.is_, read, _read_by(fn, memo.globals))):  # Another thread may have written.
         memo.last = read, traced
     return traced
-
-
-def _new_memo(code: CodeType, parameters: Parameters) -> _Memo:
-    if len(_memos) >= MAX_MEMOS:
-        _memos.clear()
-    memo = _memos[id(code), parameters] = _Memo(code)
-    return memo
 
 
 def _globals_read(code: CodeType) -> list[str] | None:

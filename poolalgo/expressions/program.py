@@ -1,7 +1,5 @@
 """A traced function, without the values of its scalars."""
 
-import functools
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +13,7 @@ from poolalgo.expressions.instructions import Instruction, needed
 class Program:
     """`source` defines the C++ functor `name`; `evaluate` does the same work in NumPy."""
 
-    __slots__ = ("dtypes", "is_tuple", "name", "reads", "source", "_code", "_results", "__weakref__")
+    __slots__ = ("dtypes", "is_tuple", "name", "reads", "source", "_code", "_results")
 
     def __init__(self, instructions: tuple[Instruction, ...], results: tuple[int, ...], is_tuple: bool) -> None:
         self.dtypes: tuple[DType, ...] = tuple(instructions[slot].dtype for slot in results)
@@ -32,13 +30,3 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program {self.name} -> {', '.join(dtype.name for dtype in self.dtypes)}>"
-
-
-_programs: weakref.WeakValueDictionary[Any, Program] = weakref.WeakValueDictionary()
-
-
-@functools.lru_cache(maxsize=1024)
-def shared_program(instructions: tuple[Instruction, ...], results: tuple[int, ...], is_tuple: bool) -> Program:
-    """One object for programs that do the same, as when a threshold is an int on one call and a float on the next."""
-    program = Program(instructions, results, is_tuple)
-    return _programs.setdefault((program.name, is_tuple, *program.reads), program)

@@ -1,4 +1,4 @@
-"""A tree of every sequence of operations traced so far.
+"""A tree of every sequence of operations traced so far: the tracer's one cache.
 
 Many functions are traced again on each call, and nearly always do what they did before. So an operation's work
 (promotion, casts, choosing how to pack its scalars) is done once and kept in a Step; a repeat is one dict look-up.
@@ -6,7 +6,7 @@ Steps never change but for their two dicts, where a race between threads only do
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from poolalgo.backends.dtypes import DType, is_number
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions import scalars
 from poolalgo.expressions.instructions import COMPARISONS, Instruction
-from poolalgo.expressions.program import Program, shared_program
+from poolalgo.expressions.program import Program
 from poolalgo.expressions.promotion import Kind, resolve
 
 Parameters = tuple[DType | tuple[DType, ...], ...]
 
 MAX_STEPS = 1 << 15
 
-_roots: dict[Parameters, "Step"] = {}
+roots: dict[Parameters, "Root"] = {}
 _made = itertools.count(1)
 
 
@@ -47,7 +47,7 @@ class Step:
         self.binders: list[scalars.Binder] = []  # One for each operand that is not a traced value.
         self.following: dict[tuple[Any, ...], Step] = {}
         self.programs: dict[tuple[Any, ...], Program] = {}
-        _count()
+        count()
 
     def then(self, op: str, operands: list[Operand], target: DType | None) -> "Step":
         """A new step that applies `op`. `target` is the dtype that "cast" and "view" give."""
@@ -62,18 +62,17 @@ class Step:
 
     def program(self, results: tuple[int, ...], is_tuple: bool, by_value: tuple[int, ...]) -> Program:
         """The program that ends here. The 0-d arrays at the positions `by_value` have been replaced by their bits."""
-        _count()
-        path = []
-        step: Step | None = self
-        while step:
-            path.append(step.added)
-            step = step.parent
+        count()
+        path = [self]
+        while path[-1].parent:
+            path.append(path[-1].parent)
         instructions = tuple(
             entry._replace(op="scalar") if entry.op == "array" and entry.source in by_value else entry
-            for added in reversed(path)
-            for entry in added
+            for step in reversed(path)
+            for entry in step.added
         )
-        return shared_program(instructions, results, is_tuple)
+        program, start = Program(instructions, results, is_tuple), cast(Root, path[-1])
+        return start.distinct.setdefault((program.name, is_tuple, *program.reads), program)
 
     def _apply(self, op: str, operands: list[Operand], dtypes: list[DType]) -> int:
         slots, excess = [], []
@@ -124,16 +123,21 @@ _MIRRORED = {
 }
 
 
-def root(parameters: Parameters) -> Step:
+class Root(Step):
     """The step before any operation: the columns, in its first slots."""
-    step = _roots.get(parameters)
-    if step is None:
-        step = Step(None)
+
+    def __init__(self, parameters: Parameters) -> None:
+        super().__init__(None)
+        self.memos: dict[int, Any] = {}  # See memos.py.
+        # One object for programs that do the same, as when a threshold is an int on one call and a float on the next.
+        self.distinct: dict[tuple[Any, ...], Program] = {}
         for parameter in parameters:
             for dtype in parameter if isinstance(parameter, tuple) else (parameter,):
-                step._add(Instruction("column", dtype, source=step.size))
-        _roots[parameters] = step
-    return step
+                self._add(Instruction("column", dtype, source=self.size))
+
+
+def root(parameters: Parameters) -> Root:
+    return roots.get(parameters) or roots.setdefault(parameters, Root(parameters))
 
 
 def require_number(dtype: DType, what: str) -> DType:
@@ -145,7 +149,7 @@ def require_number(dtype: DType, what: str) -> DType:
     return dtype
 
 
-def _count() -> None:
+def count() -> None:
     # Starting afresh bounds the tree at no cost to a hit. A trace under way keeps its own path alive.
     if next(_made) % MAX_STEPS == 0:
-        _roots.clear()
+        roots.clear()

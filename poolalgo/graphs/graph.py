@@ -9,11 +9,12 @@ import numpy as np
 from poolalgo.arrays.checks import device_array, whole_number
 from poolalgo.arrays.vector import Vector
 from poolalgo.backends.dtypes import is_float, is_number
-from poolalgo.backends.interface import Array, Capture, Condition, Lane, open_captures, refuse_in_capture, this_thread
+from poolalgo.backends.interface import Array, Condition, StreamState
+from poolalgo.context import Capture, captures, refuse_in_capture, stream_for
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
-from poolalgo.graphs.holdings import Holdings
+from poolalgo.graphs.region import Region
+from poolalgo.memory.holdings import Holdings
 from poolalgo.memory.pool import PoolCore, current_core
-from poolalgo.storage import Rows
 
 _STATE_WORDS = 6  # `loop_state` in kernels/loop.cuh
 
@@ -23,7 +24,7 @@ class Graph:
 
     _core: PoolCore
     _holdings: Holdings
-    _lane: Lane
+    _stream: StreamState
     _lock: threading.Lock
     _result: Any
     _state: Array
@@ -53,18 +54,18 @@ class Graph:
         times = 1 if times is None else whole_number("times", times, most=2**62)
         backend, holdings = self._core.backend, self._holdings
         with self._lock:
-            if holdings.recording is None:
+            if holdings.loop is None:
                 raise StateError("this graph is closed, or its pool is: capture again")
             current_core().backend.check_device("the graph", backend.device)
-            lane = backend.lane_for_work(stream)
+            state = stream_for(backend, stream)
             flag, condition = self._condition(while_nonzero, stream)
-            if lane is not self._lane:  # Replays share scratch, and the first needs the blocks' own stream.
-                backend.wait_on_device(lane, holdings.last_use)
-            holdings.recording.launch(lane, times, condition)
-            self._lane = lane
-            holdings.used_until(backend.mark(lane))
+            if state is not self._stream:  # Replays share scratch, and the first needs the blocks' own stream.
+                backend.wait_on_device(state, holdings.last_use)
+            holdings.loop.launch(state, times, condition)
+            self._stream = state
+            holdings.used_until(backend.record_event(state))
             if flag is not None:
-                backend.keep([flag], lane)
+                self._core.keep([flag], state)
 
     def _condition(self, x: Any, stream: Any) -> tuple[Array, Condition]:
         if x is None:
@@ -81,19 +82,11 @@ class Graph:
         """Wait for the last replay, and let go of the graph's memory. `result` stays valid."""
         holdings = self._holdings
         with self._lock:
-            if holdings.recording is not None:
+            if holdings.loop is not None:
+                refuse_in_capture("close")
                 self._core.backend.wait(holdings.last_use, "close")
                 holdings.release()
                 self._core.backend.faults.raise_pending()
-
-    def _holds(self, rows: Rows) -> bool:
-        """Whether they are an operand, or were allocated during the capture."""
-        holdings, header, address = self._holdings, rows.memory[-1], rows.backend.address_of(rows.header)
-        return any(item is header for item in holdings.objects) or any(b.address == address for b in holdings.blocks)
-
-    def _abandon(self) -> None:
-        """The pool is closing, and the device is idle."""
-        self._holdings.release()
 
     def __enter__(self) -> Self:
         return self
@@ -112,38 +105,32 @@ def capture(fn: Callable[..., Any], *args: Any, stream: Any = None) -> Graph:
         raise ArgumentTypeError(f"capture takes a function, not a {type(fn).__name__}: pass fn itself, not fn()")
     core = current_core()
     backend, cache = core.backend, core.cache
-    home = backend.lane_for_work(stream)
+    home = stream_for(backend, stream)
     graph = Graph.__new__(Graph)
-    graph._core, graph._lane, graph._lock = core, home, threading.Lock()
+    graph._core, graph._stream, graph._lock = core, home, threading.Lock()
     graph._state = core.empty((_STATE_WORDS,), np.dtype(np.int64), home)
     state = backend.address_of(graph._state)
     backend.set_bytes(state, 0, graph._state.nbytes, home)
 
-    lane = backend.new_lane(home.name)  # Private, so that RMM never sees it and nothing else joins the capture.
-    recording = Capture(lane, home, stop=state + 8)
-    recording.held += [fn, args, graph._state]
-
-    def body() -> None:
-        with backend.making_current(lane), core.serving_cupy():
-            graph._result = fn(*args)
-
-    recorded = None
+    private = backend.new_stream(home.name)  # So that RMM never sees it, and nothing else joins the capture.
+    recording = Capture(core, private, home, stop=state + 8)
+    recording.objects += [fn, args, graph._state]
+    loop = None
     try:
-        lane.capture = this_thread.capture = recording
-        open_captures.add(recording)
         cache.begin_capture(recording)
-        recorded = backend.record(lane, body, state)
+        with backend.catching(private) as take, backend.making_current(private, True), core.serving_cupy():
+            recording.region = region = Region(backend, take)
+            graph._result = fn(*args)
+            region.add_foreign_work()
+        loop = backend.build_loop([entry.work for entry in region.entries], private, state, len(captures) == 1)
     finally:
-        this_thread.capture = None
-        open_captures.discard(recording)
-        blocks = cache.end_capture(recording)
-        lane.capture = None
-        if recorded is None:  # The traceback must not keep the memory.
+        cache.end_capture(recording)
+        if loop is None:  # The traceback must not keep the memory.
             graph._result = graph._state = None
-            recording.held.clear()
-            cache.release(blocks)
-    graph._holdings = Holdings(cache, recording.held, blocks, recorded)
-    backend.order(home, lane)  # The graph's upload is on the private lane.
-    graph._holdings.used_until(backend.mark(home))
-    core.graphs.add(graph)
+            recording.objects.clear()
+            cache.release(recording.blocks)
+    graph._holdings = Holdings(cache, recording, loop)
+    backend.order(home, private)  # The graph's upload is on the private stream.
+    graph._holdings.used_until(backend.record_event(home))
+    core.graphs.add(graph._holdings)
     return graph

@@ -1,7 +1,7 @@
 """The per-stream cache of blocks. A hit calls no CUDA function.
 
-A block on a lane's shelf may be given to that lane at once, because stream order puts the new use after the old.
-Everything else here is about blocks that a second lane or a graph has used.
+A block on a stream's free lists may be given to that stream at once: stream order puts the new use after the old.
+Everything else here is about blocks that a second stream or a graph has used.
 """
 
 import collections
@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from poolalgo.backends import observers
-from poolalgo.backends.interface import Backend, Capture, Lane, Mark
+from poolalgo.backends.interface import Backend, DeviceEvent, StreamState
+from poolalgo.context import DIRECT, Capture, captures, current_tag
 from poolalgo.errors import OutOfMemory, StateError
 from poolalgo.memory.sizes import aligned, size_class
 from poolalgo.memory.stats import Stats, out_of_memory_message
-from poolalgo.memory.tags import DIRECT, current_tag
 from poolalgo.memory.upstream import Upstream
 
 MAX_STREAMS = 64
@@ -29,16 +29,16 @@ _get_tag = current_tag.get
 
 
 class Block:
-    __slots__ = ("address", "bin", "dropped", "free", "graphs", "lane", "size", "tag", "users")
+    __slots__ = ("address", "bin", "dropped", "free", "graphs", "stream", "size", "tag", "users")
 
-    def __init__(self, address: int, size: int, bin: int, lane: Lane, freed: "Freed") -> None:
+    def __init__(self, address: int, size: int, bin: int, stream: StreamState, freed: "Freed") -> None:
         self.address = address
         self.free = functools.partial(freed.append, address)  # A finalizer that runs no Python code.
         self.size = size
         self.bin = bin  # Its size class; negated for a block of zeros; 0 if it is not to be used again as it is.
-        self.lane = lane
+        self.stream = stream
         self.tag = ""
-        self.users: set[Lane] | None = None  # Other lanes that have used it.
+        self.users: set[StreamState] | None = None  # Other streams that have used it.
         self.graphs = 0  # How many graphs hold it,
         self.dropped = False  # and whether only they do.
 
@@ -52,7 +52,7 @@ class Freed(list[int]):
     upstream: Upstream
 
 
-Shelf = collections.defaultdict[int, list[Block]]
+FreeLists = collections.defaultdict[int, list[Block]]
 
 
 class Cache:
@@ -67,36 +67,34 @@ class Cache:
         self.cleanups: collections.deque[Callable[[], bool]] = collections.deque()
         self.closed = False
         self.lock = threading.RLock()
-        self._shelves: dict[Lane, Shelf] = {}
-        self._pending: collections.deque[tuple[Block, list[Mark]]] = collections.deque()  # Other lanes may use these.
-        # For each capture: the addresses that were in use when it began, and those blocks that have been freed since.
-        self._captures: dict[Capture, tuple[set[int], list[Block]]] = {}
+        self._free_lists: dict[StreamState, FreeLists] = {}
+        self._pending = collections.deque[tuple[Block, list[DeviceEvent]]]()  # Other streams may use these.
         self._held = self._blocks = 0  # Bytes and blocks taken from the upstream.
         self._in_use = self._peak = self._peak_with_direct = 0
         self._allocations = self._misses = 0
 
-    def allocate(self, request: int, lane: Lane, zeros: bool = False) -> Block:
+    def allocate(self, request: int, stream: StreamState, zeros: bool = False) -> Block:
         """`zeros` asks for a block of zeros, which the caller must leave all zeros again."""
         bin = -size_class(request) if zeros else size_class(request)
         # A loop mostly asks for what it has just freed. That block can simply stay in use, and needs no lock: it
         # belongs to whoever pops its address. A capture that ends meanwhile would miss it, so none may be open.
-        if (freed := self.freed) and not self._captures and not observers.active:
+        if (freed := self.freed) and not captures and not observers.active:
             try:
                 block = self.live[freed.pop()]
             except LookupError:  # Another thread came first, or closed the pool.
                 pass
             else:
-                if block.bin == bin and block.lane is lane and not block.users and not block.graphs:
+                if block.bin == bin and block.stream is stream and not block.users and not block.graphs:
                     block.tag = _get_tag()
                     self._allocations += 1
                     return block
                 block.free()
         with self.lock:
             self.collect()
-            shelf = self._shelves.get(lane)
-            blocks = shelf and shelf.get(bin)
+            lists = self._free_lists.get(stream)
+            blocks = lists and lists.get(bin)
             misses = self._misses
-            block = blocks.pop() if blocks else self._miss(request, bin, lane)
+            block = blocks.pop() if blocks else self._miss(request, bin, stream)
             block.tag = _get_tag()
             self.live[block.address] = block
             self._allocations += 1
@@ -105,7 +103,7 @@ class Cache:
                 self._peak = self._in_use
             if observers.active:
                 for observer in observers.active:
-                    observer.allocated(self, block.address, block.size, lane.name, block.tag, misses == self._misses)
+                    observer.allocated(self, block.address, block.size, stream.name, block.tag, misses == self._misses)
         return block
 
     def collect(self) -> None:
@@ -116,15 +114,15 @@ class Cache:
                 block = self.live[freed.pop()]
             except LookupError:  # See `allocate`.
                 continue
-            if self._captures:
+            if captures:
                 self._offer_to_captures(block)
             if block.graphs:
                 block.dropped = True
                 continue
             del self.live[block.address]
             self._in_use -= block.size
-            if block.users is None and block.bin and (shelf := self._shelves.get(block.lane)) is not None:
-                shelf[block.bin].append(block)
+            if block.users is None and block.bin and (lists := self._free_lists.get(block.stream)) is not None:
+                lists[block.bin].append(block)
             else:
                 self._put_away(block)
             if observers.active:
@@ -133,63 +131,63 @@ class Cache:
 
     def _offer_to_captures(self, block: Block) -> None:
         """A kernel that is being recorded may use the block, unless another thread has allocated it meanwhile."""
-        for earlier, held in self._captures.values():
-            if block.address in earlier:
-                earlier.remove(block.address)
-                held.append(block)
+        for capture in list(captures.values()):
+            if block.address in capture.earlier:
+                capture.earlier.remove(block.address)
+                capture.blocks.append(block)
                 block.graphs += 1
 
     def _put_away(self, block: Block) -> None:
         if block.users is not None:
-            self._pending.append((block, [self.backend.mark(lane) for lane in block.users]))
+            self._pending.append((block, [self.backend.record_event(stream) for stream in block.users]))
             block.users = None
             if len(self._pending) > MAX_PENDING:
                 self._settle(*self._pending.popleft())
-        elif block.lane.capture is not None or (block.bin and block.lane in self._shelves):
-            self._shelves[block.lane][block.bin].append(block)
+        elif block.stream in captures or (block.bin and block.stream in self._free_lists):
+            self._free_lists[block.stream][block.bin].append(block)
         else:
             self._hand_back(block)
 
-    def _settle(self, block: Block, marks: Iterable[Mark]) -> None:
-        for mark in marks:
-            self.backend.wait_on_device(block.lane, mark)
+    def _settle(self, block: Block, events: Iterable[DeviceEvent]) -> None:
+        for event in events:
+            self.backend.wait_on_device(block.stream, event)
         self._put_away(block)
 
     def _hand_back(self, block: Block) -> None:
         self._held -= block.size
         self._blocks -= 1
-        self.freed.upstream.deallocate(block.address, block.size, block.lane)
+        self.freed.upstream.deallocate(block.address, block.size, block.stream)
         for observer in observers.active:
             observer.handed_back(self, block.address)
 
-    def _miss(self, request: int, bin: int, lane: Lane) -> Block:
+    def _miss(self, request: int, bin: int, stream: StreamState) -> Block:
         if self.closed:
             raise StateError("this pool is closed: call configure for a new one")
-        if lane.capture is not None:  # RMM records events, and that would break the capture.
-            block = self._miss(request, bin, lane.capture.home)
-            block.lane = lane
+        if capture := captures.get(stream):  # RMM records events, and that would break the capture.
+            block = self._miss(request, bin, capture.home)
+            block.stream = stream
             return block
-        self.backend.refuse_foreign_capture(lane)
+        self.backend.refuse_foreign_capture(stream)
         self._refresh()
-        shelf = self._shelves[lane] = self._shelves.pop(lane, Shelf(list))  # The newest is last.
-        if shelf.get(bin):
-            return shelf[bin].pop()
-        self._keep_bounds(lane)
-        block = self._from_upstream(request, 0 if self.debug else bin, lane)
+        lists = self._free_lists[stream] = self._free_lists.pop(stream, FreeLists(list))  # The newest is last.
+        if lists.get(bin):
+            return lists[bin].pop()
+        self._keep_bounds(stream)
+        block = self._from_upstream(request, 0 if self.debug else bin, stream)
         self._misses += 1
         self._held += block.size
         self._blocks += 1
         if bin < 0 or self.debug:
-            self.backend.set_bytes(block.address, 0 if bin < 0 else POISON, block.size, lane)
+            self.backend.set_bytes(block.address, 0 if bin < 0 else POISON, block.size, stream)
         return block
 
-    def _from_upstream(self, request: int, bin: int, lane: Lane) -> Block:
+    def _from_upstream(self, request: int, bin: int, stream: StreamState) -> Block:
         upstream = self.freed.upstream
         before = upstream.usage().reserved if observers.active else None
         size = abs(bin) or request
         while True:
             try:
-                address = upstream.allocate(size, lane)
+                address = upstream.allocate(size, stream)
                 break
             except (MemoryError, OverflowError):
                 if self.empty():
@@ -200,7 +198,7 @@ class Cache:
         if before is not None and (growth := (upstream.usage().reserved or 0) - before) > 0:
             for observer in observers.active:
                 observer.grew(self, growth)
-        return Block(address, size, bin, lane, self.freed)
+        return Block(address, size, bin, stream, self.freed)
 
     def _refresh(self) -> None:
         """Take in whatever has become free without anybody saying so."""
@@ -214,27 +212,27 @@ class Cache:
         finally:
             self.cleanups += unfinished
         self.collect()
-        for entry in [entry for entry in self._pending if all(mark.done() for mark in entry[1])]:
+        for entry in [entry for entry in self._pending if all(event.done() for event in entry[1])]:
             self._pending.remove(entry)
             self._put_away(entry[0])
 
-    def _keep_bounds(self, lane: Lane) -> None:
+    def _keep_bounds(self, stream: StreamState) -> None:
         """The cache grows only on a miss, so this is the one place that has to bound it."""
-        for other in [lane, *self._shelves]:
+        for other in [stream, *self._free_lists]:
             cached_blocks = self._blocks - len(self.live)
             if self._held - self._in_use <= max(MIN_CACHE_BOUND, self._peak) and cached_blocks <= MAX_CACHED_BLOCKS:
                 break
             self._clear(other)
-        if len(self._shelves) > MAX_STREAMS:
-            oldest = next(other for other in self._shelves if other.capture is None)
+        if len(self._free_lists) > MAX_STREAMS:
+            oldest = next(other for other in self._free_lists if other not in captures)
             self._clear(oldest)
-            del self._shelves[oldest]
+            del self._free_lists[oldest]
 
-    def _clear(self, lane: Lane) -> None:
-        if lane.capture is None:
-            shelf = self._shelves.get(lane)
-            while shelf:
-                for block in shelf.popitem()[1]:
+    def _clear(self, stream: StreamState) -> None:
+        if stream not in captures:
+            lists = self._free_lists.get(stream)
+            while lists:
+                for block in lists.popitem()[1]:
                     self._hand_back(block)
 
     def empty(self) -> bool:
@@ -244,12 +242,12 @@ class Cache:
             self._refresh()
             while self._pending:
                 self._settle(*self._pending.popleft())
-            for lane in list(self._shelves):
-                self._clear(lane)
+            for stream in list(self._free_lists):
+                self._clear(stream)
             return self._held < before
 
-    def claim(self, items: Sequence[Any], lane: Lane) -> Sequence[Any]:
-        """Note that the work on `lane` so far uses the items that are this pool's memory, and return the others."""
+    def claim(self, items: Sequence[Any], stream: StreamState) -> Sequence[Any]:
+        """Note that the work on `stream` so far uses the items that are this pool's memory, and return the others."""
         backend, others = self.backend, []
         for item in items:
             if isinstance(item, backend.array_type):
@@ -258,33 +256,30 @@ class Cache:
                 block = self.live.get(item.ptr) if type(item) is backend.lease else None
             if block is None:
                 others.append(item)
-            elif block.lane is not lane and (block.users is None or lane not in block.users):
-                self._add_user(block, lane)
+            elif block.stream is not stream and (block.users is None or stream not in block.users):
+                self._add_user(block, stream)
         return others
 
-    def _add_user(self, block: Block, lane: Lane) -> None:
+    def _add_user(self, block: Block, stream: StreamState) -> None:
         with self.lock:
             users = block.users or set()
             if len(users) >= MAX_USERS:  # Or a long-lived array would keep every stream that ever used it open.
-                block.users = {lane}  # First, so that a thread that uses one of them from here on adds it again.
+                block.users = {stream}  # First, so that a thread that uses one of them from here on adds it again.
                 users = {user for user in users if not self.backend.is_idle(user)}
-            block.users = {lane, *users}
-
-    def is_capturing(self) -> bool:
-        return bool(self._captures)
+            block.users = {stream, *users}
 
     def begin_capture(self, capture: Capture) -> None:
         with self.lock:
             self._refresh()
-            self._captures[capture] = set(self.live), []
-            self._shelves[capture.lane] = Shelf(list)
+            capture.earlier, captures[capture.stream] = set(self.live), capture
+            self._free_lists[capture.stream] = FreeLists(list)
 
-    def end_capture(self, capture: Capture) -> list[Block]:
-        """Every block that was allocated or freed during the capture; each stays in use until `release`."""
+    def end_capture(self, capture: Capture) -> None:
+        """Every block that was allocated or freed during it goes to its `blocks`, and stays in use until `release`."""
         with self.lock:
             self.collect()
-            _, held = self._captures.pop(capture, (None, []))  # Ctrl-C may have cut `begin_capture` short.
-            for blocks in self._shelves.pop(capture.lane, Shelf(list)).values():
+            captures.pop(capture.stream, None)  # Ctrl-C may have cut `begin_capture` short.
+            for blocks in self._free_lists.pop(capture.stream, FreeLists(list)).values():
                 for block in blocks:
                     block.dropped = True
                     self.live[block.address] = block
@@ -293,11 +288,10 @@ class Cache:
                         observer.allocated(self, block.address, block.size, capture.home.name, block.tag, True)
             self._peak = max(self._peak, self._in_use)
             for block in list(self.live.values()):
-                if block.lane is capture.lane:
-                    block.lane = capture.home
+                if block.stream is capture.stream:
+                    block.stream = capture.home
                     block.graphs += 1
-                    held.append(block)
-            return held
+                    capture.blocks.append(block)
 
     def release(self, blocks: Iterable[Block]) -> None:
         """A graph that has finished running lets go of its blocks."""
@@ -306,8 +300,8 @@ class Cache:
                 block.graphs -= 1
                 if block.dropped and not block.graphs:
                     block.dropped = False
-                    for earlier, _ in self._captures.values():  # Nothing that they record can refer to it.
-                        earlier.discard(block.address)
+                    for capture in list(captures.values()):  # Nothing that they record can refer to it.
+                        capture.earlier.discard(block.address)
                     block.free()
 
     def stats(self) -> Stats:
@@ -317,7 +311,7 @@ class Cache:
             by_stream: collections.Counter[str] = collections.Counter()
             by_tag = collections.Counter({DIRECT: usage.direct} if usage.direct else {})
             for block in list(self.live.values()):  # A copy: the user's finalizers may allocate at any point.
-                by_stream[block.lane.name] += block.size
+                by_stream[block.stream.name] += block.size
                 by_tag[block.tag] += block.size
             in_use = self._in_use + usage.direct
             self._peak_with_direct = max(self._peak_with_direct, in_use, self._peak, usage.direct_peak)
@@ -341,6 +335,6 @@ class Cache:
             self.empty()
             self.closed = True
             self.freed.upstream.close([(block.address, block.size) for block in self.live.values()])
-            self._shelves.clear()
+            self._free_lists.clear()
             self.live = {}
             self.freed = Freed()

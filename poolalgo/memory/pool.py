@@ -10,12 +10,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
+from poolalgo import context
 from poolalgo.backends import devices, observers
 from poolalgo.backends.dtypes import DType
-from poolalgo.backends.interface import Array, Backend, Lane, Lease, Shape, refuse_in_capture
+from poolalgo.backends.interface import Adopted, Array, Backend, Lease, Shape, StreamState
+from poolalgo.context import captures, refuse_in_capture
 from poolalgo.errors import ArgumentTypeError, OutOfMemory, StateError
 from poolalgo.memory import sharing
 from poolalgo.memory.cache import Cache
+from poolalgo.memory.holdings import Holdings
 from poolalgo.memory.recorder import Recording, recording
 from poolalgo.memory.settings import Settings, check_settings
 from poolalgo.memory.sizes import format_size
@@ -33,18 +36,18 @@ class PoolCore:
         self.backend = backend
         self.settings = settings
         self.plans: collections.OrderedDict[Any, Any] = collections.OrderedDict()
-        self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.shared = frozenset() if backend.device == "cpu" else settings.share
+        self.graphs: weakref.WeakSet[Holdings] = weakref.WeakSet()
+        self.shared = settings.share & backend.libraries
         sharing.check_in_time(self.shared)
         backend.activate()
+        sharing.share_with_numba(self.shared)
         self.staging = Staging(backend, settings.staging)
         self.cache = Cache(backend, self._make_upstream(), settings.limit, settings.debug)
         self.resource = self.cache.freed.upstream.resource
-        self.cupy_allocator = None if backend.device == "cpu" else sharing.cupy_allocator(self.cache)
+        self.cupy_allocator = backend.cupy_allocator(self.cache.allocate)
         if "cupy" in self.shared:
             sharing.share_with_cupy(backend.device, self.cupy_allocator)
-        sharing.share_permanently(self.shared)
-        backend.claim = self.cache.claim
+        sharing.share_with_torch(self.shared)
         self.public = Pool.__new__(Pool)
         self.public._core = self
 
@@ -62,14 +65,33 @@ class PoolCore:
                 f"{format_size(self.backend.total_memory)} in all: configure a smaller size, or free that memory"
             ) from None
 
-    def lease(self, size: int, lane: Lane) -> Lease | None:
+    def lease(self, size: int, stream: StreamState) -> Lease | None:
         if not size:
             return None
-        block = self.cache.allocate(size, lane)
-        return self.backend.lease(block.address, size, block.free, self.backend.device)
+        block = self.cache.allocate(size, stream)
+        lease = self.backend.lease(block.address, size, None, self.backend.device)
+        lease.__del__ = block.free
+        return lease
 
-    def empty(self, shape: Shape, dtype: DType, lane: Lane) -> Array:
-        return self.backend.array_over(self.lease(math.prod(shape) * dtype.itemsize, lane), shape, dtype)
+    def empty(self, shape: Shape, dtype: DType, stream: StreamState) -> Array:
+        return self.backend.array_over(self.lease(math.prod(shape) * dtype.itemsize, stream), shape, dtype)
+
+    def adopt(self, name: str, x: Any, stream: StreamState, written: bool = False) -> Adopted | None:
+        capture = captures.get(stream)
+        return self.backend.adopt(name, x, stream, written, capture.home if capture else stream)
+
+    def clear(self, address: int, size: int, stream: StreamState) -> None:
+        if capture := captures.get(stream):
+            capture.region.clear(address, size)
+        else:
+            self.backend.set_bytes(address, 0, size, stream)
+
+    def keep(self, items: Sequence[Any], stream: StreamState) -> None:
+        """Stop the items' memory from being reused until the stream's work so far has ended."""
+        if captures and (capture := captures.get(stream)):
+            capture.objects += items
+        elif others := self.cache.claim(items, stream):
+            self.backend.hold(others, stream)
 
     def serving_cupy(self) -> contextlib.AbstractContextManager[Any]:
         """Inside the block, this thread's CuPy arrays come from the pool whether it is shared or not."""
@@ -88,12 +110,11 @@ class PoolCore:
         if permanent := sorted(self.shared & sharing.PERMANENT):
             raise StateError(f"this pool is shared with {' and '.join(permanent)} for good, so it cannot be closed")
         refuse_in_capture("close")
-        if self.cache.is_capturing():
+        if any(capture.pool is self for capture in list(captures.values())):
             raise StateError("another thread is capturing with this pool: close it after that capture")
-        del devices.with_pool[backend.device]
+        del context.pools[backend.device]
         if "cupy" in self.shared:
             sharing.share_with_cupy(backend.device, None)
-        backend.claim = lambda items, lane: items
         try:
             with observers.waiting("close"):
                 backend.synchronize()
@@ -102,8 +123,8 @@ class PoolCore:
         backend.faults.raise_pending()
 
     def _let_go(self) -> None:
-        for graph in list(self.graphs):
-            graph._abandon()
+        for holdings in list(self.graphs):
+            holdings.release()
         self.staging.close()
         self.final_stats = self.stats()
         self.cache.close()
@@ -116,7 +137,7 @@ class PoolCore:
 
 def _make_room(device: int, size: int) -> bool:
     """RMM calls this when another library's request fails, and tries again if it returns True."""
-    core = devices.with_pool.get(device)
+    core = context.pools.get(device)
     return core is not None and core.cache.empty()
 
 
@@ -165,11 +186,11 @@ class Pool:
     def close(self) -> None:
         """Wait for the device, and give RMM and CuPy their allocators back. Arrays that remain stay valid."""
         with _lock:
-            if devices.with_pool.get(self.device) is self._core:
+            if context.pools.get(self.device) is self._core:
                 self._core.close()
 
     def _open(self) -> PoolCore:
-        if devices.with_pool.get(self.device) is not self._core:
+        if context.pools.get(self.device) is not self._core:
             raise StateError("this pool is closed: call configure for a new one")
         return self._core
 
@@ -209,21 +230,21 @@ def configure(
     backend = devices.backend_for(device)
     settings = check_settings(backend, size, max_size, kind, bins, upstream, staging, share)
     with _lock:
-        if backend.device in devices.with_pool:
+        if backend.device in context.pools:
             raise StateError(
                 f"device {backend.device} has an open pool already (the first call of anything opens a default one): "
                 "call configure first, or current_pool().close() before it"
             )
-        core = devices.with_pool[backend.device] = PoolCore(backend, settings)
+        core = context.pools[backend.device] = PoolCore(backend, settings)
     return core.public
 
 
 def current_core() -> PoolCore:
-    core: PoolCore | None = devices.current_pool()
+    core: PoolCore | None = context.current_pool()
     if core is not None:
         return core
     with _lock:
-        return devices.current_pool() or configure(device=devices.current_backend().device)._core
+        return context.current_pool() or configure(device=context.current_backend().device)._core
 
 
 def current_pool() -> Pool:

@@ -11,9 +11,10 @@ import rmm
 from cuda.bindings import driver as cu
 from rmm.pylibrmm.stream import Stream
 
-from poolalgo.backends import devices
+from poolalgo import context
 from poolalgo.backends.cuda.driver import check
-from poolalgo.backends.interface import Lane, open_captures
+from poolalgo.backends.interface import StreamState
+from poolalgo.context import captures
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.settings import Settings
 from poolalgo.memory.upstream import Usage
@@ -75,18 +76,18 @@ class RmmUpstream:
         _keep_unused(pool, 2**64 - 1)
         return pool
 
-    def allocate(self, size: int, lane: Lane) -> int:
+    def allocate(self, size: int, stream: StreamState) -> int:
         with self._on_device:
             try:
-                return self._inner.allocate(size, Stream(lane))
+                return self._inner.allocate(size, Stream(stream))
             except MemoryError:
                 if not (self._unlimited and _release_retired()):
                     raise
-            return self._inner.allocate(size, Stream(lane))
+            return self._inner.allocate(size, Stream(stream))
 
-    def deallocate(self, address: int, size: int, lane: Lane) -> None:
+    def deallocate(self, address: int, size: int, stream: StreamState) -> None:
         with self._on_device:
-            self._inner.deallocate(address, size, Stream(lane))
+            self._inner.deallocate(address, size, Stream(stream))
 
     def usage(self) -> Usage:
         direct = self.resource.allocation_counts
@@ -114,14 +115,14 @@ class RmmUpstream:
 
 def _retire(device: int, release: Callable[[], bool]) -> None:
     """Giving memory back to the driver waits for the device, and a finalizer must not stall an open pool's loop."""
-    if device in devices.with_pool or not release():
+    if device in context.pools or not release():
         _retired.append(release)
 
 
 def _release_retired() -> bool:
     released = False
     for _ in range(len(_retired)):
-        if open_captures or not _retired:
+        if captures or not _retired:
             break
         if (release := _retired.popleft())():
             released = True

@@ -90,7 +90,7 @@ def _several(name: str, values: Any) -> Iterable[Any]:
 
 def _slab(backend: Backend, buffer: Any) -> tuple[Array, int, int]:
     backend.activate()
-    adopted = backend.adopt("upstream", buffer, backend.current_lane(), written=True)
+    adopted = backend.adopt("upstream", buffer, stream := backend.current_stream(), True, stream)
     if adopted is None:
         raise ArgumentTypeError(f"upstream is a {type(buffer).__name__}: give an RMM resource or a device buffer")
     array = adopted[0]

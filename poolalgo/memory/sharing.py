@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from poolalgo.errors import StateError
-from poolalgo.memory.cache import Cache
 
 PERMANENT = frozenset({"torch", "numba"})  # These libraries cannot change allocator once they have used one.
 
@@ -24,36 +23,35 @@ def check_in_time(libraries: frozenset[str]) -> None:
         except ImportError as error:
             raise StateError(f"share has {name!r}, which cannot be imported: {error}") from error
         cuda = sys.modules[f"{name}.cuda"]
-        if cuda.is_initialized() if name == "torch" else _numba_has_context():
-            raise StateError(f"{name} has used CUDA already and cannot change allocator: call configure before that")
+        if name == "torch" and cuda.is_initialized():
+            raise _too_late(name)
         if name == "torch" and not cuda.is_available():
             raise StateError("share has 'torch', but this build of PyTorch cannot use the GPU")
 
 
-def _numba_has_context() -> bool:
-    from numba.cuda.cudadrv.driver import driver
-
-    return any(device.primary_context is not None for device in driver.devices.values())
+def _too_late(name: str) -> StateError:
+    return StateError(f"{name} has used CUDA already and cannot change allocator: call configure before that")
 
 
-def share_permanently(libraries: frozenset[str]) -> None:
-    """Both go to RMM's current resource for the device, which is the pool's."""
+def share_with_numba(libraries: frozenset[str]) -> None:
+    """Only trying tells whether it is too late, so this comes before the pool opens."""
+    if "numba" in libraries - _permanent:
+        from numba import cuda
+        from rmm.allocators.numba import RMMNumbaManager  # It draws from the device's current resource.
+
+        cuda.set_memory_manager(RMMNumbaManager)
+        if not isinstance(manager := cuda.current_context().memory_manager, RMMNumbaManager):
+            cuda.set_memory_manager(type(manager))
+            raise _too_late("numba")
+        _permanent.add("numba")
+
+
+def share_with_torch(libraries: frozenset[str]) -> None:
     if "torch" in libraries - _permanent:
         from rmm.allocators.torch import rmm_torch_allocator
 
         sys.modules["torch.cuda"].memory.change_current_allocator(rmm_torch_allocator)
-    if "numba" in libraries - _permanent:
-        from rmm.allocators.numba import RMMNumbaManager
-
-        sys.modules["numba.cuda"].set_memory_manager(RMMNumbaManager)
-    _permanent.update(libraries & PERMANENT)
-
-
-def cupy_allocator(cache: Cache) -> Callable[[int], Any]:
-    """What `cupy.cuda.set_allocator` takes."""
-    from poolalgo.backends.cuda.leases import allocator
-
-    return allocator(cache.backend, cache.allocate)  # type: ignore[arg-type]
+        _permanent.add("torch")
 
 
 def share_with_cupy(device: int | str, allocator: Callable[[int], Any] | None) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from poolalgo.backends import observers
 from poolalgo.backends.host import backend as host
-from poolalgo.backends.interface import Backend, Lane, Mark
+from poolalgo.backends.interface import Backend, DeviceEvent, StreamState
 from poolalgo.errors import CudaError, OutOfMemory
 from poolalgo.memory.sizes import aligned, format_size
 from poolalgo.memory.upstream import FreeList
@@ -18,12 +18,12 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Transfer:
-    """A piece of staging that a copy is using until `mark`."""
+    """A piece of staging that a copy is using until `event`."""
 
     def __init__(self, address: int, size: int) -> None:
         self.address = address
         self.size = size
-        self.mark: Mark
+        self.event: DeviceEvent
         self.landed: NDArray[np.uint8] | None = None  # A download's bytes go here before the piece is reused.
 
 
@@ -52,11 +52,11 @@ class Staging:
     def reap(self) -> None:
         """Finish the transfers whose copies have ended."""
         with self._lock:
-            for transfer in [transfer for transfer in self._busy if transfer.mark.done()]:
+            for transfer in [transfer for transfer in self._busy if transfer.event.done()]:
                 self.finish(transfer)
 
     def finish(self, transfer: Transfer) -> None:
-        """Call once its mark is done; calling again does nothing."""
+        """Call once its event is done; calling again does nothing."""
         with self._lock:
             if transfer.address:
                 if transfer.landed is not None:
@@ -67,36 +67,36 @@ class Staging:
 
     def _take(self, size: int) -> Transfer | None:
         with self._lock:
-            while self._busy and self._busy[0].mark.done():
+            while self._busy and self._busy[0].event.done():
                 self.finish(self._busy[0])
             if (address := self._free.take(aligned(size))) is None:
                 self.reap()
                 address = self._free.take(aligned(size))
             return None if address is None else Transfer(address, size)
 
-    def _send(self, transfer: Transfer, to: int, source: int, lane: Lane, data: Any = None) -> None:
+    def _send(self, transfer: Transfer, to: int, source: int, stream: StreamState, data: Any = None) -> None:
         try:
             if data is not None:
                 host.view(transfer.address, (transfer.size,), _BYTE)[:] = data
-            self._backend.copy_bytes(to, source, transfer.size, lane)
+            self._backend.copy_bytes(to, source, transfer.size, stream)
         finally:
-            transfer.mark = self._backend.mark(lane)
+            transfer.event = self._backend.record_event(stream)
             with self._lock:
                 self._busy.append(transfer)
 
-    def upload(self, data: NDArray[np.uint8], address: int, lane: Lane) -> None:
+    def upload(self, data: NDArray[np.uint8], address: int, stream: StreamState) -> None:
         """Returns once `data` has been read. Waits only if staging is full."""
         step = self.size // 4
         for start in range(0, data.size, step):
             piece = data[start : start + step]
             while (transfer := self._take(piece.size)) is None:
                 with self._lock:
-                    oldest = self._busy[0].mark if self._busy else None
+                    oldest = self._busy[0].event if self._busy else None
                 if oldest is not None:
                     self._backend.wait(oldest, "an upload that found staging full")
-            self._send(transfer, address + start, transfer.address, lane, piece)
+            self._send(transfer, address + start, transfer.address, stream, piece)
 
-    def download(self, address: int, into: NDArray[np.uint8], lane: Lane, pool: Any) -> list[Transfer]:
+    def download(self, address: int, into: NDArray[np.uint8], stream: StreamState, pool: Any) -> list[Transfer]:
         """Never waits: if staging is full it grows."""
         transfers, step = [], self.size // 4
         for start in range(0, into.size, step):
@@ -108,7 +108,7 @@ class Staging:
                 for observer in observers.active:
                     observer.grew(pool, size)
             transfer.landed = piece
-            self._send(transfer, transfer.address, address + start, lane)
+            self._send(transfer, transfer.address, address + start, stream)
             transfers.append(transfer)
         return transfers
 

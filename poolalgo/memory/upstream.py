@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from poolalgo.backends.interface import Lane
+from poolalgo.backends.interface import StreamState
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.settings import BLOCKS_PER_BIN, Settings
 from poolalgo.memory.sizes import ALIGNMENT, aligned
@@ -23,10 +23,10 @@ class Usage(NamedTuple):
 class Upstream(Protocol):
     resource: Any
 
-    def allocate(self, size: int, lane: Lane) -> int:
+    def allocate(self, size: int, stream: StreamState) -> int:
         """Stream-ordered memory; raises MemoryError."""
 
-    def deallocate(self, address: int, size: int, lane: Lane) -> None: ...
+    def deallocate(self, address: int, size: int, stream: StreamState) -> None: ...
     def usage(self) -> Usage: ...
     def trim(self) -> None: ...
 
@@ -94,7 +94,7 @@ class HostUpstream:
         self._reserved += size
         self._grown += 1
 
-    def allocate(self, size: int, lane: Lane | None) -> int:
+    def allocate(self, size: int, stream: StreamState | None) -> int:
         size = aligned(size)
         while (address := self._free.take(size)) is None:
             room = self._limit - self._reserved
@@ -103,7 +103,7 @@ class HostUpstream:
             self._grow(max(size, min(self._reserved, room) // ALIGNMENT * ALIGNMENT))
         return address
 
-    def deallocate(self, address: int, size: int, lane: Lane) -> None:
+    def deallocate(self, address: int, size: int, stream: StreamState) -> None:
         self._free.give(address, aligned(size))
 
     def usage(self) -> Usage:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolalgo.backends import faults
+from poolalgo.backends.compiler import Source
 from poolalgo.backends.declarations import Argument, Passable, Word, entry_point, pointer, struct
-from poolalgo.backends.interface import Backend, Launch, Shape
-from poolalgo.memory.sizes import aligned
+from poolalgo.backends.interface import Backend, Launch, Recipe, Shape
 from poolalgo.planning.operands import Column, Form, Length, Table
-from poolalgo.planning.values import Ref
+from poolalgo.planning.values import Ref, Sizes
 
 MAX_BLOCKS = 2**31 - 1
+RESULT, SCRATCH, ZEROS = range(3)
+_ALIGNMENT = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Counter:
 
     count: Ref | None
     dropped: Ref | None
-    capacity: int
+    capacity: int = dataclasses.field(hash=False)
     raises: bool = False
     keeps_dropped: bool = False
     must_match: bool = False
@@ -35,54 +38,53 @@ class Counter:
         return struct("counter", count=self.count, dropped=self.dropped, capacity=self.capacity, flags=flags)
 
 
-class Allocation(NamedTuple):
-    slot: int
+@dataclasses.dataclass
+class Allocation:
+    """A block that each call takes from the pool."""
+
+    address: Ref
+    kind: int
     size: int
-    zeros: bool
+    used: int = 0  # Pieces of scratch share a block.
 
 
 class _Step(NamedTuple):
-    launch: Launch
-    words: list[Word]
+    source: Source
+    shape: Sequence[Word]
+    parameters: Sequence[list[Word]]
+    cooperative: bool
     has_count_update: bool = False
 
 
-class _Arena:
-    """Pieces of one block."""
-
-    def __init__(self, zeros: bool) -> None:
-        self.zeros = zeros
-        self.slot = -1
-        self.used = self.most = 0
-
-
 class Launches:
-    def __init__(self, name: str, backend: Backend, slots: int, separate_scratch: bool) -> None:
+    """A call's values are its arguments', the stop word, the address of each allocation, and the sizes."""
+
+    def __init__(self, name: str, backend: Backend, arguments: int, sizes: Sizes, separate_scratch: bool) -> None:
         self.name = name
+        self.sizes = sizes
         self.multiprocessors = backend.multiprocessors
         self.shared_bytes = backend.shared_bytes
         self.site = faults.site(name)
-        self.stop = Ref(slots)
+        self.stop = Ref(arguments)
         self.faults = struct("fault_log", record=pointer(backend.faults.address), stop=self.stop, site=self.site)
-        self.slots = slots + 1
+        self.allocations: list[Allocation] = []
         self._separate = separate_scratch  # So that a memory checker sees an overrun.
-        self._pieces: list[Allocation] = []
-        self._arenas = _Arena(False), _Arena(True)
+        self._arenas: dict[int, Allocation] = {}
         self._steps: list[_Step] = []
 
-    def new_slot(self) -> int:
-        self.slots += 1
-        return self.slots - 1
+    def allocate(self, size: int, kind: int = RESULT) -> Allocation:
+        self.allocations.append(Allocation(Ref(self.stop.slot + 1 + len(self.allocations)), kind, size))
+        return self.allocations[-1]
 
     # Scratch
 
     def scratch(self, dtype: Any, shape: int | Shape) -> Column:
         """Memory that lasts for the call, and starts with any contents."""
-        return self._take(self._arenas[0], dtype, shape)
+        return self._take(SCRATCH, dtype, shape)
 
     def zeroed(self, dtype: Any, shape: int | Shape) -> Column:
         """Scratch that starts as zeros. The launches must leave it as zeros, which is what saves a memset."""
-        return self._take(self._arenas[1], dtype, shape)
+        return self._take(ZEROS, dtype, shape)
 
     def scratch_table(self, form: Form, rows: Length) -> Table:
         shapes = zip(form.dtypes, form.row_shapes, strict=True)
@@ -96,33 +98,28 @@ class Launches:
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """Scratch taken inside is free for launches after it. Declare results outside."""
-        before = [arena.used for arena in self._arenas]
+        before = {kind: arena.used for kind, arena in self._arenas.items()}
         yield
-        for arena, used in zip(self._arenas, before, strict=True):
-            arena.used = used
+        for kind, arena in self._arenas.items():
+            arena.used = before.get(kind, 0)
 
-    def _take(self, arena: _Arena, dtype: Any, shape: int | Shape) -> Column:
-        dtype, shape = np.dtype(dtype), (shape,) if isinstance(shape, int) else shape
+    def _take(self, kind: int, dtype: Any, shape: int | Shape) -> Column:
+        dtype, shape = np.dtype(dtype), shape if isinstance(shape, tuple) else (shape,)
         size = max(math.prod(shape) * dtype.itemsize, 1)
         if self._separate:
-            self._pieces.append(Allocation(self.new_slot(), size, arena.zeros))
-            return Column(dtype, shape, Ref(self._pieces[-1].slot))
-        if arena.slot < 0:
-            arena.slot = self.new_slot()
-        column = Column(dtype, shape, Ref(arena.slot, arena.used))
-        arena.used += aligned(size)
-        arena.most = max(arena.most, arena.used)
+            return Column(dtype, shape, self.allocate(size, kind).address)
+        arena = self._arenas[kind] = self._arenas.get(kind) or self.allocate(0, kind)
+        column = Column(dtype, shape, arena.address.plus(arena.used))
+        arena.used += (size + (_ALIGNMENT - 1)) // _ALIGNMENT * _ALIGNMENT
+        arena.size = max(arena.size, arena.used)
         return column
-
-    def allocations(self) -> list[Allocation]:
-        return self._pieces + [Allocation(arena.slot, arena.most, arena.zeros) for arena in self._arenas if arena.most]
 
     # Launches
 
     def grid(self, items: int, per_block: int, max_blocks_per_sm: int | None = None) -> int:
         """Blocks to cover `items`: at least one, and no more than the given number for each multiprocessor."""
         most = MAX_BLOCKS if max_blocks_per_sm is None else max_blocks_per_sm * self.multiprocessors
-        return max(1, min(-(-items // per_block), most))
+        return max(1, min((items + (per_block - 1)) // per_block, most))
 
     def kernel(
         self,
@@ -143,9 +140,15 @@ class Launches:
         def launch(**arguments: Passable) -> None:
             bounds = threads, min_blocks_per_sm
             source, words = entry_point(header, function, arguments, tuning, bounds, _NO_COUNT_UPDATE)
-            self._steps.append(_Step(Launch(source, grid, threads, shared, cooperative), words))
+            self.add(source, (grid, 1, 1, threads, 1, 1, shared), [words], cooperative)
 
         return launch
+
+    def add(
+        self, source: Source, shape: Sequence[Word], parameters: Sequence[list[Word]], cooperative: bool = False
+    ) -> None:
+        """A launch of any kernel. `shape` is its grid, its block and its shared bytes: seven numbers."""
+        self._steps.append(_Step(source, shape, parameters, cooperative))
 
     def sink(self, capacity: int, counters: Sequence[Counter] = ()) -> Argument:
         return _sink(capacity, counters, self.faults)
@@ -162,16 +165,22 @@ class Launches:
                 self._steps.insert(0, self._steps.pop())
         index = 0 if on == 0 else -1
         update = struct("count_update", rows=rows, to=self.sink(0, counters))
-        self._steps[index].words[: len(update.words)] = update.words
+        self._steps[index].parameters[0][: len(update.words)] = update.words
         self._steps[index] = self._steps[index]._replace(has_count_update=True)
 
-    def flatten(self) -> tuple[list[Launch], list[Word]]:
-        launches: list[Launch] = []
+    def recipe(self) -> Recipe:
+        launches, slot_of = [], self.sizes.slot_of
         words: list[Word] = []
-        for step in self._steps:
-            launches.append(step.launch._replace(first_word=len(words)))
-            words += step.words
-        return launches, words
+        for source, shape, parameters, cooperative, _ in self._steps:
+            starts = tuple(itertools.accumulate(map(len, parameters), initial=len(words)))[:-1]
+            launches.append(Launch(source, tuple(map(slot_of, shape)), starts, cooperative))
+            words += itertools.chain(*parameters)
+        patches = [
+            (index, word.slot, slot_of(word.offset if type(word) is Ref else 0))
+            for index, word in enumerate(words)
+            if not isinstance(word, int)
+        ]
+        return Recipe(launches, [word if isinstance(word, int) else 0 for word in words], patches)
 
 
 def _sink(capacity: int, counters: Sequence[Counter], faults: Argument) -> Argument:

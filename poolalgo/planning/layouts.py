@@ -1,19 +1,14 @@
-"""Arrays as the caller gave them, strides and all, and the test for overlap."""
+"""Arrays as the caller gave them, strides and all."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import span
-from poolalgo.backends.host import backend as host
-from poolalgo.backends.interface import Shape
-from poolalgo.errors import ArgumentError
+from poolalgo.backends.interface import Shape, Values
 from poolalgo.planning.operands import WORD_SIZES, Column
-from poolalgo.planning.values import Ref
+from poolalgo.planning.values import Ref, value_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +50,7 @@ class Layout:
         row = math.prod(self.shape[1:]) * self.dtype.itemsize
         alignment = row if row in WORD_SIZES else math.gcd(self.dtype.itemsize, 8)
         steps = zip(self.shape, self.strides, contiguous_strides(self.shape, self.dtype.itemsize), strict=True)
-        return self.is_empty or (self.low_bits % alignment == 0 and all(n == 1 or a == b for n, a, b in steps))
+        return self.is_empty or (self.low_bits % alignment == 0 and all(a == b or n == 1 for n, a, b in steps))
 
     def has_same_items(self, other: "Layout") -> bool:
         def items(layout: Layout) -> Any:
@@ -65,34 +60,20 @@ class Layout:
 
         return self.address == other.address and items(self) == items(other)
 
-    def view(self, values: Sequence[int]) -> Any:
-        """A NumPy view of it. Only the host back end may read through it."""
-        return host.view(values[self.address.slot] + self.address.offset, self.shape, self.dtype, self.strides)
+    def shape_in(self, values: Values) -> Shape:
+        return tuple(value_of(extent, values) for extent in self.shape)
+
+    def memory(self, values: Values) -> list[range]:
+        """The addresses that it spans in one call, a Vector's counts among them."""
+        start = value_of(self.address, values)
+        low, high = span(self.shape_in(values), self.strides, self.dtype.itemsize)
+        words = [value_of(ref, values) for ref in (self.counted.count, self.counted.dropped)] if self.counted else []
+        return [range(start + low, start + high), *(range(word, word + 8) for word in words)]
 
 
-class Overlaps:
-    """Refuses an output that shares memory with another argument, unless it is that very input."""
+class Arrays(NamedTuple):
+    """An argument whose columns need not match, and that the planner gets just as they are."""
 
-    def __init__(self, outputs: Sequence[Layout], inputs: Sequence[Layout]) -> None:
-        self._pairs = []
-        outputs = [layout for layout in outputs if not layout.is_empty]
-        for index, out in enumerate(outputs):
-            if any(n > 1 and abs(step) < out.dtype.itemsize for n, step in zip(out.shape, out.strides, strict=True)):
-                raise ArgumentError(f"{out.name} is a broadcast view, so its items overlap: give it memory of its own")
-            others = [other for other in inputs if not other.is_empty and not out.has_same_items(other)]
-            for other in others + outputs[:index]:
-                reach = span(out.shape, out.strides, out.dtype.itemsize)
-                other_reach = span(other.shape, other.strides, other.dtype.itemsize)
-                # Their ranges meet when the distance between their addresses lies strictly between these two.
-                least, most = other_reach[0] - reach[1], other_reach[1] - reach[0]
-                self._pairs.append((out.address.slot, other.address.slot, least, most, out, other))
-
-    def check(self, values: Sequence[int]) -> None:
-        for slot, other_slot, least, most, out, other in self._pairs:
-            if least < values[slot] - values[other_slot] < most and np.shares_memory(
-                out.view(values), other.view(values)
-            ):
-                raise ArgumentError(
-                    f"{out.name} and {other.name} overlap: an output must be an input itself, or share nothing "
-                    "with the other arguments; copy one of them"
-                )
+    name: str
+    layouts: list[Layout]
+    is_tuple: bool

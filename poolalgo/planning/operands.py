@@ -21,7 +21,7 @@ WORD_SIZES = (1, 2, 4, 8)
 class Length:
     """A number of rows: `capacity`, or the least of that and some counts on the device. `length` in C++."""
 
-    capacity: int
+    capacity: int = dataclasses.field(hash=False)  # It may be a Size.
     counts: tuple[Ref, ...] = ()
     folded: tuple[Ref, ...] = ()  # At most two counts that stand for more.
 

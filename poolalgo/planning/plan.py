@@ -1,19 +1,19 @@
 """What a planner works with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from poolalgo.backends.declarations import Argument
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.faults import Fault
+from poolalgo.backends.interface import Backend
 from poolalgo.errors import ArgumentError
-from poolalgo.memory.pool import PoolCore
 from poolalgo.planning import moves
 from poolalgo.planning.launches import Counter, Launches
 from poolalgo.planning.layouts import Layout
 from poolalgo.planning.operands import Column, Form, Length, Table, check_cast
 from poolalgo.planning.results import Results
-from poolalgo.planning.values import Ref
+from poolalgo.planning.values import Ref, Sizes
 
 Columns = tuple[Any, ...]  # NumPy arrays.
 Note = Callable[[Fault, int], None]
@@ -21,8 +21,8 @@ Note = Callable[[Fault, int], None]
 HostVersion = Callable[..., Sequence[Columns]]
 """Takes a `Note` for faults and then the operands, and returns the columns of each part of the result.
 
-A table arrives as a tuple of its columns' valid rows, a scalar as a NumPy scalar, and a function as a callable from
-columns to a tuple of columns.
+A table arrives as a tuple of its columns' valid rows, a scalar as a NumPy scalar, a length as an int, and a function as
+a callable from columns to a tuple of columns. It serves many lengths, so it must not use the planner's.
 """
 
 
@@ -41,13 +41,37 @@ class Truncated(Columns):
 class Plan(Launches):
     """Scratch and launches (see `Launches`), and the lengths and results that they work on."""
 
-    def __init__(self, name: str, core: PoolCore, slots: int, outs: Sequence[list[Layout] | None]) -> None:
-        super().__init__(name, core.backend, slots, core.settings.debug)
+    planner: Callable[..., HostVersion]
+    operands: Sequence[Any]
+    options: Sequence[Any]
+    host_version: HostVersion
+    numbers: Iterator[Ref]  # The call's numbers that no operand stands for.
+    is_opaque = False  # Whether its kernels may touch memory that it does not know of.
+
+    def __init__(
+        self,
+        name: str,
+        backend: Backend,
+        arguments: int,
+        sizes: Sizes,
+        debug: bool,
+        outs: Sequence[list[Layout] | None],
+    ) -> None:
+        super().__init__(name, backend, arguments, sizes, debug)
+        self.outputs: list[Layout] = []
+        self.checks: list[Length] = []
         self.inputs: dict[Column, Layout] = {}
         self.tables: dict[str, list[Layout]] = {}
         self.lengths: dict[str, Length] = {}
         self.results = Results(self, outs, self.inputs)
         self._outs = outs
+
+    def run(self, planner: Callable[..., HostVersion], operands: Sequence[Any], options: Sequence[Any]) -> None:
+        self.planner, self.operands, self.options = planner, operands, options
+        self.host_version = planner(self, *operands, *options)
+        self.checks = self._lengths_to_check()
+        self.results.deliver(self.checks)
+        self.outputs += [layout for part in self.results.parts for layout in part.layouts]
 
     def take_column(self, layout: Layout, strided: bool = False) -> Column:
         """An input as kernels can read it: itself, or a contiguous copy."""
@@ -92,7 +116,7 @@ class Plan(Launches):
             counts = (least, *counts[2:])
         return counts
 
-    def lengths_to_check(self) -> list[Length]:
+    def _lengths_to_check(self) -> list[Length]:
         """Those whose counts could disagree with each other, or with a plain array's length."""
         unsure = [
             rows

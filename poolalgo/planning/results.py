@@ -1,5 +1,6 @@
 """Matching a plan's results with `out`, or with new arrays."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from poolalgo.planning.launches import Counter, Launches
 from poolalgo.planning.layouts import Counted, Layout, contiguous_strides
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.values import Ref
+from poolalgo.storage import HEADER_BYTES
 
 
 class Fresh(NamedTuple):
@@ -18,7 +20,7 @@ class Fresh(NamedTuple):
 
     layouts: list[Layout]
     is_tuple: bool
-    header: int | None  # The slot of a Vector's count.
+    is_vector: bool  # If so, its counts are allocated right after its columns.
 
 
 class Part(NamedTuple):
@@ -70,14 +72,14 @@ class Results:
             raise ArgumentError("out has only some columns of a Vector, and its length would change: pass them all")
         self.parts += [Part(part, counters, None) for part in parts]
 
-        rooms = {min(layout.column.capacity, capacity) for layout in layouts}
+        room, *rooms = (min(layout.column.capacity, capacity) for layout in layouts)
         inputs = [columns for part in reusable for columns in part]
         direct = [self._is_direct(layout, columns) for layout, columns in zip(layouts, inputs, strict=True)]
         # A kernel that may overwrite an input also promises to commit only when all its blocks have read the count.
         in_place = {c.count for columns in inputs for column in columns if (c := self._counted(column))}
         counts_are_safe = all(counter.count in in_place or not counter.keeps_dropped for counter in counters)
-        if len(rooms) == 1 and len(counters) <= 2 and all(direct) and counts_are_safe:
-            rows = Length(rooms.pop(), tuple(counter.count for counter in counters[:1] if counter.count))
+        if all(other == room for other in rooms) and len(counters) <= 2 and all(direct) and counts_are_safe:
+            rows = Length(room, tuple(counter.count for counter in counters[:1] if counter.count))
             sink = self._plan.sink(rows.capacity, counters)
             columns = iter([layout.column for layout in layouts])
         else:
@@ -127,13 +129,15 @@ class Results:
         return layouts
 
     def _allocate(self, form: Form, shapes: Sequence[Shape], is_vector: bool) -> Fresh:
-        header = Ref(self._plan.new_slot()) if is_vector else None
+        pairs = list(zip(form.dtypes, shapes, strict=True))
+        addresses = [self._plan.allocate(math.prod(shape) * dtype.itemsize).address for dtype, shape in pairs]
+        header = self._plan.allocate(HEADER_BYTES).address if is_vector else None
         layouts = []
-        for index, (dtype, shape) in enumerate(zip(form.dtypes, shapes, strict=True)):
+        for index, (dtype, shape) in enumerate(pairs):
             counted = Counted(header, header.plus(8), index, len(shapes), True) if header else None
             strides = contiguous_strides(shape, dtype.itemsize)
-            layouts.append(Layout("the result", dtype, shape, strides, Ref(self._plan.new_slot()), 0, counted))
-        return Fresh(layouts, form.is_tuple, header.slot if header else None)
+            layouts.append(Layout("the result", dtype, shape, strides, addresses[index], 0, counted))
+        return Fresh(layouts, form.is_tuple, is_vector)
 
     def _counters(self, layouts: Sequence[Layout], capacity: int, length: object) -> list[Counter]:
         everything = [*layouts, *(layout for part in self.given for layout in part or ())]

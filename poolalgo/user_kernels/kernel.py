@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from poolalgo.backends.cuda.compiler import INCLUDE
+import numpy as np
+
+from poolalgo.backends.compiler import INCLUDE
 from poolalgo.backends.interface import Backend
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.user_kernels.call import KernelCall
 from poolalgo.user_kernels.compiled import CompiledKernel, compiled_for
-from poolalgo.user_kernels.signature import described
+from poolalgo.user_kernels.signature import POINTER, described
 
 _MAX_SHAPES = 256
 
@@ -43,14 +45,29 @@ class Kernel:
         A pointer takes an array, a `poolalgo::vector` a Vector, and a `cuda::std::tuple<T*...>` a tuple of arrays.
         Python numbers take their parameter's type, and a struct is a NumPy record. Anything else is refused.
         """
-        call = KernelCall(self._source.name, stream)
+        call = Call(self._source.name, stream)
         try:
-            compiled, shape = self._shapes[call.backend, grid, block, shared_mem]
+            compiled, shape = self._shapes[call.core.backend, grid, block, shared_mem]
         except (KeyError, TypeError):
             compiled = None
         if compiled is None:
-            compiled, shape = self._check_shape(call.backend, grid, block, shared_mem)
-        call.launch(compiled, shape, args)
+            compiled, shape = self._check_shape(call.core.backend, grid, block, shared_mem)
+        if not isinstance(args, tuple | list):
+            raise ArgumentTypeError(f"{self.name}: args is a {type(args).__name__}: pass a tuple, even of one item")
+        if len(args) != len(compiled.intake):
+            raise ArgumentTypeError(
+                f"{self.name}: args has {len(args)} items, and the kernel takes {len(compiled.intake)}"
+            )
+        array_type = call.core.backend.array_type
+        for x, (name, convert, written, parameter) in zip(args, compiled.intake, strict=False):
+            if convert:
+                call.numbers += convert(x)
+            elif type(x) is not array_type and parameter.form == POINTER and _is_address(x):
+                call.numbers.append(_address(call, name, x))
+            else:
+                call.memory(name, x, written)
+        call.numbers += shape
+        call.run(compiled, None, parts=0)
 
     def _check_shape(self, backend: Backend, grid: Any, block: Any, shared_mem: Any) -> tuple[CompiledKernel, Any]:
         compiled = compiled_for(backend, self._source)
@@ -66,3 +83,21 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name!r}>"
+
+
+def _is_address(x: Any) -> bool:
+    """None, an integer, or CuPy's `array.data`."""
+    is_integer = isinstance(x, int | np.int64 | np.uint64) and not isinstance(x, bool)
+    return is_integer or x is None or type(x).__name__ == "MemoryPointer"
+
+
+def _address(call: Call, name: str, x: Any) -> int:
+    if hasattr(x, "ptr"):
+        call.arrays.append(x)
+        return x.ptr
+    address = int(x or 0)
+    if not 0 <= address < 2**64:
+        raise ArgumentError(f"{call.name}: {name} is out of range for an address: pass an array")
+    if address and not isinstance(x, np.uint64):  # Other integers may be lengths in the wrong place.
+        call.core.backend.check_address(f"{call.name}: {name}", address)
+    return address

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from poolalgo.backends.cuda.compiler import Source, compile_all
+from poolalgo.backends.compiler import Source, compile_all
 from poolalgo.errors import CompileError
 
 VALUE, POINTER, VECTOR, TUPLE = "=*VT"

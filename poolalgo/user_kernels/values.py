@@ -1,4 +1,4 @@
-"""Arguments that a kernel takes by value, as bytes of the parameter's own type."""
+"""Arguments that a kernel takes by value, as the words that hold the parameter's own type."""
 
 import struct
 from collections.abc import Callable
@@ -18,7 +18,7 @@ def is_same_kind(dtype: DType, item: Item) -> bool:
     return item.kind == OTHER or not is_number(dtype) or is_float(dtype) == (item.kind == "f")
 
 
-def converter(name: str, item: Item) -> Callable[[Any], bytes]:
+def converter(name: str, item: Item) -> Callable[[Any], tuple[int, ...]]:
     """Python numbers take the parameter's type; NumPy scalars and records must have it already."""
     exact = None if item.kind == OTHER else np.dtype(f"{item.kind}{item.size}").type
     pack = None if item.kind == OTHER else struct.Struct("<" + _CODES[item.kind][item.size.bit_length() - 1]).pack
@@ -41,7 +41,8 @@ def converter(name: str, item: Item) -> Callable[[Any], bytes]:
             return pack(x.ptr)
         raise _refusal(name, f"a {type(x).__name__}", item)
 
-    return convert
+    padding, words = bytes(-item.size % 8), struct.Struct(f"<{-(-item.size // 8)}Q").unpack
+    return lambda x: words(convert(x) + padding)
 
 
 def _refusal(name: str, given: str, item: Item) -> ArgumentTypeError:

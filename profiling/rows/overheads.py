@@ -1,6 +1,6 @@
 """What a call costs beyond its work: Python, allocation, and a Vector's unused capacity."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -17,6 +17,8 @@ from profiling.rows.sorts import pairs
 
 ALLOCATIONS, ALLOCATION_BYTES = 250, 2**16
 ON_ARRAY = f"{OURS} array"
+SAME = f"{OURS} same length"
+LENGTHS = 200  # More than any cache of lengths or bindings holds, so each call's is new to it.
 
 
 def roomy_vector(algorithm: Callable[[Any], Any], x: Array, expected: Array) -> Case:
@@ -36,6 +38,24 @@ def sort_vector(n: int = 10**5) -> Case:
 def select_vector(n: int = 10**5) -> Case:
     x = data.uniform(n)
     return roomy_vector(lambda values: pa.select(values, below_half), x, x[x < 0.5])
+
+
+def changing_length(algorithm: Callable[[Array], Any], answer: Callable[[Array], Any], n: int = 10**4) -> Case:
+    """Each timed run goes through the same number of views: of as many lengths, or all of one."""
+    x = data.uniform(n + LENGTHS // 2)
+
+    def over(lengths: Iterable[int]) -> Call:
+        views = [x[:length] for length in (*lengths, n)]
+
+        def run() -> Any:
+            for view in views:
+                result = algorithm(view)
+            return result
+
+        return Call(run, operations=len(views))
+
+    changing, same = range(n - LENGTHS // 2, n + LENGTHS // 2), [n] * LENGTHS
+    return Case(answer(x[:n]), {OURS: partial(over, changing), SAME: partial(over, same)})
 
 
 def allocate_under(allocator: Callable[[], AbstractContextManager[None]]) -> Call:
@@ -89,6 +109,12 @@ def in_pool(case: Callable[[], Case]) -> Callable[[], Case]:
     return made
 
 
+CHANGING = {
+    "sort_by_key": (lambda x: pa.sort_by_key(x, x), lambda x: (cupy.sort(x),) * 2),
+    "select": (lambda x: pa.select(x, below_half), lambda x: x[x < 0.5]),
+    "top_k": (lambda x: pa.top_k(x, 10), lambda x: (cupy.sort(x)[::-1][:10], cupy.argsort(-x)[:10])),
+}
+
 from_python = partial(Race, calls=100, eager=True, targets_only=True)
 
 ROWS = [
@@ -98,5 +124,9 @@ ROWS = [
     from_python("eager/select/1e4", in_pool(partial(select, 10**4)), {"cupy|torch": 4}),
     from_python("eager/sort_by_key/1e4/foreign", partial(pairs, 10**4, "u4"), {"cupy|torch": None}),
     from_python("eager/select/1e4/foreign", partial(select, 10**4), {"cupy|torch": None}),
+    *(
+        from_python(f"eager/{name}/new-length", in_pool(partial(changing_length, *forms)), {SAME: 1 / 1.3}, calls=2)
+        for name, forms in CHANGING.items()
+    ),
     from_python("cupy.empty", cupy_empty, {"rmm": 4, "cupy": 0.9}, calls=4),
 ]

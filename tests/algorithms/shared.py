@@ -148,10 +148,10 @@ def shared_checks(cases):
             cache, taken = pa.configure(staging="4MiB")._core.cache, []
             allocate = cache.allocate
 
-            def allocate_with_guard(size, lane, zeros=False):
-                block = allocate(size + 256, lane, zeros)
+            def allocate_with_guard(size, stream, zeros=False):
+                block = allocate(size + 256, stream, zeros)
                 block.graphs += 1  # So that it is never given back.
-                cache.backend.set_bytes(block.address + size, GUARD, 256, lane)
+                cache.backend.set_bytes(block.address + size, GUARD, 256, stream)
                 taken.append((block.address, size, zeros))
                 return block
 

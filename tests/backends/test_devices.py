@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo import context
 from poolalgo.backends import devices
 from poolalgo.backends.host.backend import HostBackend
-from poolalgo.memory import sharing
 from poolalgo.memory.pool import PoolCore
 from poolalgo.memory.upstream import HostUpstream
 from tests.support import assert_same
@@ -43,12 +43,12 @@ class PretendedGpu(HostBackend):
         self.describe = lambda x: (x.dtype, x.shape, x.strides, self.device_of(x))
 
     def device_of(self, x):
-        return next(device for device, core in devices.with_pool.items() if self.base_address_of(x) in core.cache.live)
+        return next(device for device, core in context.pools.items() if self.base_address_of(x) in core.cache.live)
 
     def activate(self):
         current.device = self.device
 
-    def adopt(self, name, x, lane, written=False):
+    def adopt(self, name, x, stream, written, home):
         if not isinstance(x, np.ndarray) or not self.base_address_of(x):
             return None
         self.check_device(name, self.device_of(x))
@@ -61,13 +61,11 @@ def two_gpus(monkeypatch):
     monkeypatch.delenv("POOLALGO_DEVICE", raising=False)
     monkeypatch.setattr(devices, "_backends", {})
     monkeypatch.setattr(devices, "gpu_count", lambda: 2)
-    monkeypatch.setattr(devices, "_cuda", lambda: cuda)
+    monkeypatch.setattr(devices, "cuda", lambda: cuda)
     monkeypatch.setattr(PoolCore, "_make_upstream", lambda core: HostUpstream(core.settings, 2**30))
-    monkeypatch.setattr(sharing, "cupy_allocator", lambda cache: None)
-    monkeypatch.setattr(sharing, "share_with_cupy", lambda device, allocator: None)
     with on(0):
         yield
-    for core in list(devices.with_pool.values()):
+    for core in list(context.pools.values()):
         core.public.close()
 
 

@@ -6,7 +6,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import poolalgo as pa
-from poolalgo.backends import devices, observers
+from poolalgo import context
+from poolalgo.backends import observers
 from poolalgo.diagnostics import ranges
 from poolalgo.diagnostics.prometheus import PoolCollector
 from tests.support import held, run_python
@@ -41,7 +42,7 @@ def test_a_scrape_gives_the_stats_and_does_not_wait():
 
 
 def test_a_scrape_opens_no_pool_and_leaves_out_what_is_unknown():
-    assert (scrape(), devices.with_pool) == ({}, {})
+    assert (scrape(), context.pools) == ({}, {})
     device = str(pa.configure(staging="1MiB").device)
     assert ("poolalgo_in_use_bytes", device) in scrape()
     assert ("poolalgo_limit_bytes", device) not in scrape()

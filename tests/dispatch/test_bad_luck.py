@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.backends import observers
-from poolalgo.backends.cuda import compiler
+from poolalgo.backends import compiler, observers
 from tests.support import assert_same, fail_each_allocation, held, on_gpu, run_python
 
 DATA = np.arange(1000, dtype="i4")
@@ -67,11 +66,11 @@ def test_ctrl_c_between_launches_spoils_no_later_call(pool, monkeypatch):
 
     dirty = []
 
-    def half_a_call(work, lane):
+    def half_a_call(work, stream):
         monkeypatch.undo()
         dirty.extend(block for block in pool._core.cache.live.values() if block.bin < 0)
         for block in dirty:
-            backend.set_bytes(block.address, 1, block.size, lane)
+            backend.set_bytes(block.address, 1, block.size, stream)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(backend, "launch", half_a_call)
@@ -232,7 +231,7 @@ def test_editing_a_header_that_a_header_includes_compiles_again(compiles, monkey
 
 def test_eight_processes_fill_the_kernel_cache_at_once(compiles):
     code = f"""
-        from poolalgo.backends.cuda.compiler import Source, compile_all
+        from poolalgo.backends.compiler import Source, compile_all
         for architecture in (90, 80):
             print(compile_all([{SOURCE!r}], architecture))
     """

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo import context
 from poolalgo import distributed as pad
-from poolalgo.backends import devices
 from tests.distributed.clusters import of_unknown_sizes
 from tests.support import run_python
 
@@ -55,7 +55,7 @@ def test_calls_are_lazy_and_open_no_pool_on_the_client():
     x = X.map_blocks(lambda block: pytest.fail("a chunk was computed"), meta=X._meta)
     results = pad.sort(x), *pad.group_reduce(x, x), *pad.top_k(x, 1), pad.select(x, x), pad.histogram(x, 2, (0, 1))
     pad.PoolPlugin("50%", max_size="1TiB", device=7)
-    assert all(isinstance(result, da.Array) for result in results) and not devices.with_pool
+    assert all(isinstance(result, da.Array) for result in results) and not context.pools
 
 
 def test_only_equal_calls_share_their_tasks():

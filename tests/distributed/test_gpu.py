@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from distributed import WorkerPlugin, futures_of
 
+from poolalgo import context
 from poolalgo import distributed as pad
 from poolalgo.backends import devices
 from tests.distributed.clusters import ROWS, check, chunked, connected, stable_order
@@ -106,6 +107,6 @@ def test_a_dask_cuda_cluster():
     dask_cuda = pytest.importorskip("dask_cuda")
     with connected(dask_cuda.LocalCUDACluster, n_workers=1, rmm_pool_size="64MiB") as client:
         client.register_plugin(pad.PoolPlugin("16MiB", staging="1MiB"))
-        upstreams = client.run(lambda: type(devices.current_pool().settings.resource).__name__)
+        upstreams = client.run(lambda: type(context.current_pool().settings.resource).__name__)
         assert list(upstreams.values()) == ["PoolMemoryResource"]
         check(client, from_gpu(pad.sort(on_gpu(KEYS))), np.sort(KEYS))

@@ -7,6 +7,7 @@ import pytest
 from distributed import Client
 
 import poolalgo as pa
+from poolalgo import context
 from poolalgo import distributed as pad
 from poolalgo.backends import devices
 from profiling import cluster as benchmark
@@ -68,7 +69,7 @@ def test_every_task_makes_the_pools_device_current_on_its_thread(client):
     """With one device or none, the activation itself is all that can be seen."""
 
     def watch():
-        backend = devices.current_backend()
+        backend = context.current_backend()
 
         def activate():
             threading.current_thread().activated = backend.device
@@ -83,7 +84,7 @@ def test_every_task_makes_the_pools_device_current_on_its_thread(client):
     try:
         assert all(client.gather([client.submit(task, pure=False) for _ in range(12)]))
     finally:
-        client.run(lambda: delattr(devices.current_backend(), "activate"))
+        client.run(lambda: delattr(context.current_backend(), "activate"))
 
 
 def test_stats_of_each_worker_and_their_total(client):

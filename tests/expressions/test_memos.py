@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.expressions import memos, tracer
+from poolalgo.expressions import steps, tracer
 
 pytestmark = pytest.mark.usefixtures("pool")
 X = np.array([1, 2, 3], "i4")
@@ -99,7 +99,8 @@ def test_an_array_that_a_function_used_is_not_kept():
 
 
 def test_memos_are_bounded(monkeypatch):
-    monkeypatch.setattr(memos, "MAX_MEMOS", 4)
+    monkeypatch.setattr(steps, "MAX_STEPS", 4)
+    steps.roots.clear()
     for k in range(10):
         assert applied(defined(f"fn = lambda x: x + {k}")).tolist() == (X + k).tolist()
-        assert len(memos._memos) <= 4
+        assert sum(len(root.memos) for root in steps.roots.values()) <= 4

@@ -3,13 +3,13 @@
 Work runs at once, as on the host, but counts as unfinished until somebody waits for it or `finish` says so.
 """
 
-import functools
 import itertools
 import weakref
 from typing import NamedTuple
 
 from poolalgo.backends import observers
 from poolalgo.backends.host.backend import HostBackend
+from poolalgo.graphs.region import Entry
 from poolalgo.memory.upstream import HostUpstream
 
 
@@ -36,7 +36,7 @@ class Clock(dict):
         return self.get(stream, 0) >= tick
 
 
-class ClockMark(NamedTuple):
+class ClockEvent(NamedTuple):
     clock: Clock
     finished: Clock
 
@@ -50,31 +50,30 @@ class ModelBackend(HostBackend, observers.Observer):
     def __init__(self):
         super().__init__()
         self._numbers = itertools.count(1)
-        self._lanes = weakref.WeakKeyDictionary()
+        self._streams = weakref.WeakKeyDictionary()
         self._queued, self._finished = Clock(), Clock()
         self._pool, self._allocations = None, {}
         self._uses = []  # (span, stream, tick) of unfinished work.
-        self._replaying_on = None
 
-    def _state(self, lane):
-        return self._lanes.setdefault(lane, (next(self._numbers), Clock()))
+    def _state(self, stream):
+        return self._streams.setdefault(stream, (next(self._numbers), Clock()))
 
-    def mark(self, lane):
-        return ClockMark(Clock(self._state(lane)[1]), self._finished)
+    def record_event(self, stream):
+        return ClockEvent(Clock(self._state(stream)[1]), self._finished)
 
-    def is_idle(self, lane):
-        return self.mark(lane).done()
+    def is_idle(self, stream):
+        return self.record_event(stream).done()
 
-    def wait_on_device(self, lane, mark):
-        self._state(lane)[1].join(mark.clock)
+    def wait_on_device(self, stream, event):
+        self._state(stream)[1].join(event.clock)
 
     def finish(self, clock):
         self._finished.join(clock)
         self._uses = [use for use in self._uses if not self._finished.covers(*use[1:])]
 
-    def wait(self, mark, what, timeout=None):
-        self.finish(mark.clock)
-        super().wait(mark, what, timeout)
+    def wait(self, event, what, timeout=None):
+        self.finish(event.clock)
+        super().wait(event, what, timeout)
 
     def synchronize(self):
         self.finish(self._queued)
@@ -87,42 +86,51 @@ class ModelBackend(HostBackend, observers.Observer):
     def freed(self, pool, address):
         self._allocations.pop(address, None)
 
-    def launch(self, work, lane):
-        if isinstance(work, functools.partial):  # A call, with its addresses and numbers.
-            self._use(work.args[-1], lane)
-        super().launch(work, lane)
+    def launch(self, work, stream):
+        self._use(work.values, stream)
+        super().launch(work, stream)
 
-    def set_bytes(self, address, value, size, lane):
-        self._use([address], lane)
-        super().set_bytes(address, value, size, lane)
+    def set_bytes(self, address, value, size, stream):
+        self._use([address], stream)
+        super().set_bytes(address, value, size, stream)
 
-    def copy_bytes(self, to, source, size, lane):
-        self._use([to, source], lane)
-        super().copy_bytes(to, source, size, lane)
+    def copy_bytes(self, to, source, size, stream):
+        self._use([to, source], stream)
+        super().copy_bytes(to, source, size, stream)
 
-    def record(self, lane, body, state):
-        recording = super().record(lane, body, state)
-        run = recording.launch
+    def recorded(self, entry):
+        """Each replay of it uses the allocations that it has now."""
+        spans = self._spans([span.start for span in entry.writes] + list(getattr(entry, "values", ())))
 
-        def launch(lane, times, condition):
-            self._replaying_on = lane
-            self._use([state], lane)
-            run(lane, times, condition)
+        def work(stream):
+            self._check(spans, stream)
+            entry.work(stream)
 
-        recording.launch = launch
-        return recording
+        return Entry(work, entry.reads, entry.writes)
 
-    def _use(self, addresses, lane):
-        spans = [span for span in self._allocations.values() if any(span.start <= a < span.end for a in addresses)]
-        recorded = lane.capture is not None
-        super().launch(lambda: self._check(spans, self._replaying_on if recorded else lane), lane)
+    def build_loop(self, works, stream, state, may_wait):
+        loop, spans = super().build_loop(works, stream, state, may_wait), self._spans([state])
+        run = loop.launch
 
-    def _check(self, spans, lane):
-        stream, clock = self._state(lane)
+        def launch(stream, times, condition):
+            self._check(spans, stream)
+            run(stream, times, condition)
+
+        loop.launch = launch
+        return loop
+
+    def _spans(self, addresses):
+        return [span for span in self._allocations.values() if any(span.start <= a < span.end for a in addresses)]
+
+    def _use(self, addresses, stream):
+        self._check(self._spans(addresses), stream)
+
+    def _check(self, spans, stream):
+        name, (stream, clock) = stream.name, self._state(stream)
         clock[stream] = self._queued[stream] = clock.get(stream, 0) + 1
         for span, (earlier, other, tick) in itertools.product(spans, self._uses):
             if span.overlaps(earlier) and span.allocation != earlier.allocation and not clock.covers(other, tick):
-                raise Race(f"{lane.name} uses {span} while {earlier} may still be in use")
+                raise Race(f"{name} uses {span} while {earlier} may still be in use")
         self._uses += [(span, stream, clock[stream]) for span in spans]
 
 
@@ -133,14 +141,14 @@ class ModelUpstream(HostUpstream):
         self._backend, self._returned = backend, []
         super().__init__(settings, backend.total_memory)
 
-    def allocate(self, size, lane):
-        address = super().allocate(size, lane)
-        self._returned = [(span, mark) for span, mark in self._returned if not mark.done()]
-        for span, mark in self._returned:
+    def allocate(self, size, stream):
+        address = super().allocate(size, stream)
+        self._returned = [(span, event) for span, event in self._returned if not event.done()]
+        for span, event in self._returned:
             if span.overlaps(Span(address, address + size)):
-                self._backend.wait_on_device(lane, mark)
+                self._backend.wait_on_device(stream, event)
         return address
 
-    def deallocate(self, address, size, lane):
-        self._returned.append((Span(address, address + size), self._backend.mark(lane)))
-        super().deallocate(address, size, lane)
+    def deallocate(self, address, size, stream):
+        self._returned.append((Span(address, address + size), self._backend.record_event(stream)))
+        super().deallocate(address, size, stream)

@@ -11,8 +11,9 @@ import pytest
 
 import poolalgo as pa
 from poolalgo.backends import devices, observers
-from poolalgo.graphs.holdings import Holdings
+from poolalgo.graphs.region import Region
 from poolalgo.memory import cache
+from poolalgo.memory.holdings import Holdings
 from poolalgo.memory.pool import PoolCore
 from tests.memory.stream_model import ModelBackend, ModelUpstream, Race
 
@@ -145,11 +146,14 @@ def plus_one(x, **options):
 def walk_in_model(monkeypatch):
     monkeypatch.setattr(PoolCore, "_make_upstream", lambda core: ModelUpstream(core.backend, core.settings))
 
+    add = Region.add
+
     def walk(seed):
         monkeypatch.setitem(devices._backends, "cpu", model := ModelBackend())
+        monkeypatch.setattr(Region, "add", lambda region, entry: add(region, model.recorded(entry)))
         with observers.listening(model):
             try:
-                Walk(seed, lambda stream: model.finish(model.mark(stream._lane).clock), device="cpu").run(500)
+                Walk(seed, lambda stream: model.finish(model.record_event(stream._state).clock), device="cpu").run(500)
             finally:
                 pa.current_pool().close()
 
@@ -165,8 +169,8 @@ def test_no_block_is_reused_before_its_last_user(walk_in_model, monkeypatch, see
 
 
 BREAKAGES = {
-    "other streams' uses are not noted": (cache.Cache, "_add_user", lambda self, block, lane: None),
-    "they are not waited for": (cache.Cache, "_settle", lambda self, block, marks: self._put_away(block)),
+    "other streams' uses are not noted": (cache.Cache, "_add_user", lambda self, block, state: None),
+    "they are not waited for": (cache.Cache, "_settle", lambda self, block, events: self._put_away(block)),
     "a dropped graph lets go while it runs": (Holdings, "_has_ended", lambda self: True),
 }
 

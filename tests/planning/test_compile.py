@@ -6,8 +6,7 @@ import shutil
 import pytest
 
 import poolalgo as pa
-from poolalgo.backends import devices
-from poolalgo.backends.cuda import compiler
+from poolalgo.backends import compiler, devices
 from poolalgo.backends.cuda.graphs import LOOP_SOURCES
 from poolalgo.backends.declarations import entry_point, struct
 from poolalgo.planning.layouts import Counted
@@ -45,9 +44,13 @@ def variants():
         for source in sources:
             found.setdefault(source.name, {})[source] = None
 
+    def load(recipe, may_wait):
+        note(launch.source for launch in recipe.launches)
+        return lambda values: None
+
     with pytest.MonkeyPatch.context() as patch, pa.configure(device="cpu"):
-        patch.setattr(backend, "load", note)
-        patch.setattr(backend, "launch", lambda work, lane: None)
+        patch.setattr(backend, "load", load)
+        patch.setattr(backend, "launch", lambda work, stream: None)
         for case in TABLE.values():
             sizes = [case.usual_size, *(size + 1 for size in case.thresholds)]
             for n, dtype in [*((n, None) for n in sizes), *((40, dtype) for dtype in case.dtypes)]:

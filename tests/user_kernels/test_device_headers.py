@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.backends.cuda.compiler import Source, compile_all
+from poolalgo.backends.compiler import Source, compile_all
 from tests.support import assert_same, vector_of
 
 SOURCES = Path(__file__).parent / "kernels"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo.backends.interface import KernelLimits
 from poolalgo.user_kernels import compiled
 from poolalgo.user_kernels.signature import parameters_of
 from tests.support import assert_same, held, on_gpu
@@ -24,23 +25,21 @@ def kernel(name):
 add = kernel("add<float>")
 
 
-class NoLaunches:
+def plan_and_fail(planner):
+    return lambda *operands: planner(*operands) or pytest.fail("the call was not refused")
+
+
+def pretended_limits(source):
     """In the driver's place, so that compiling and every refusal are tested without a GPU too."""
-
-    max_threads, max_shared = 1024, 100_000
-
-    def __init__(self, source):
-        self.parameter_size = lambda index: parameters_of(source, 90)[index].size
-
-    def pack(self, *launch):
-        pytest.fail("the call was not refused")
+    return KernelLimits(90, 1024, 100_000, lambda index: parameters_of(source, 90)[index].size)
 
 
 @pytest.fixture
 def compiler(pool, monkeypatch):
     pytest.importorskip("cuda.bindings.nvrtc")
     if not on_gpu():
-        monkeypatch.setattr(compiled, "_load", lambda backend, source: (NoLaunches(source), 90))
+        monkeypatch.setattr(pool._core.backend, "kernel_limits", pretended_limits)
+        monkeypatch.setattr(compiled.CompiledKernel, "__call__", plan_and_fail(compiled.CompiledKernel.__call__))
     yield
     compiled.compiled_for.cache_clear()
 

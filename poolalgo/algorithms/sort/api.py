@@ -9,8 +9,8 @@ from poolalgo.algorithms.ordering import host_radix_keys
 from poolalgo.algorithms.segments import Segments, find_segments
 from poolalgo.algorithms.sort.tables import plan_sort
 from poolalgo.arrays.checks import whole_number
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.faults import Fault
-from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
@@ -30,7 +30,7 @@ def sort(
     Every sort is stable, descending ones too; NaN is greatest, and -0.0 equals 0.0. `segments` (offsets) or a 2-D
     array (one segment a row) sorts each segment on its own. `bits` promises that unsigned keys are below 2**bits.
     """
-    call = Call("sort", stream)
+    call = ArrayCall("sort", stream)
     call.table("keys", keys)
     call.optional_table("segments", segments)
     return call.run(_sort, out, descending, bits)
@@ -47,7 +47,7 @@ def sort_by_key(
     stream: Any = None,
 ) -> Any:
     """`(keys, values)` in the order of the keys. The options are those of `sort`."""
-    call = Call("sort_by_key", stream)
+    call = ArrayCall("sort_by_key", stream)
     call.table("keys", keys)
     call.table("values", values)
     call.optional_table("segments", segments)
@@ -65,7 +65,7 @@ def argsort(
     stream: Any = None,
 ) -> Any:
     """The indices that sort the keys, counted from the start of each segment. The options are those of `sort`."""
-    call = Call("argsort", stream)
+    call = ArrayCall("argsort", stream)
     call.table("keys", keys)
     call.optional_table("segments", segments)
     return call.run(_argsort, out, dtype, descending, bits)

@@ -26,20 +26,20 @@ def is_ready(result: tuple[Any, ...]) -> bool:
     return True
 
 
-class CudaMark:
+class CudaEvent:
     """An event that goes back to `spare` when dropped, since a finalizer must not call CUDA."""
 
-    __slots__ = ("_spare", "event")
+    __slots__ = ("_spare", "raw")
 
-    def __init__(self, event: Any, spare: list[Any]) -> None:
-        self.event = event
+    def __init__(self, raw: Any, spare: list[Any]) -> None:
+        self.raw = raw
         self._spare = spare
 
     def done(self) -> bool:
-        return is_ready(cu.cuEventQuery(self.event))
+        return is_ready(cu.cuEventQuery(self.raw))
 
     def __del__(self) -> None:
-        self._spare.append(self.event)
+        self._spare.append(self.raw)
 
 
 class PinnedMemory:

@@ -1,19 +1,22 @@
-"""Stream capture, and the graph that repeats what was captured."""
+"""Catching other libraries' work by stream capture, and building the graphs that replay a record."""
 
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
 
+from poolalgo.backends.compiler import Source
 from poolalgo.backends.cuda import kernels
-from poolalgo.backends.cuda.compiler import Source
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.declarations import Argument, entry_point, pointer, struct
-from poolalgo.backends.interface import Condition, Lane, Launch
+from poolalgo.backends.interface import Condition, Launch, Recipe, StreamState
 from poolalgo.errors import CudaError, StateError
+
+# Graphs that nothing uses, each after what destroys it. That waits for the device, so it is left to a call that may.
+Dead = list[tuple[Any, Any]]
 
 _UNRECORDABLE = (
     "the function given to capture did something that a graph cannot hold, such as a wait or a transfer by another "
@@ -37,31 +40,101 @@ def _next_round(state: int, handle: int, is_first: bool) -> tuple[Source, list[i
     return entry_point("loop.cuh", "next_round", {"state": address, "handle": handle, "is_first": is_first})
 
 
-LOOP_SOURCES = [_set_loop(0, 0, Condition())[0], _next_round(0, 0, True)[0]]
+_CONTROLS = _set_loop(0, 0, Condition()), _next_round(0, 0, True)
+LOOP_SOURCES = [source for source, _ in _CONTROLS]
 
 
-def _capture(lane: Lane, body: Callable[[], Any], graphs: contextlib.ExitStack) -> tuple[Any, Any]:
-    """The graph, which `graphs` will destroy, and what `body` returned."""
+@contextlib.contextmanager
+def _capturing(stream: StreamState) -> Iterator[Any]:
+    """Yields the graph, which is the caller's to destroy unless this raises."""
     # Relaxed mode lets the pool grow, and kernels load, while the capture is open.
-    check(cu.cuStreamBeginCapture(lane.stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    check(cu.cuStreamBeginCapture(stream.driver, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
     try:
-        returned = body()
+        yield cu.CUgraph(int(cu.cuStreamGetCaptureInfo(stream.driver)[3]))
     except BaseException as error:
-        failed, graph = cu.cuStreamEndCapture(lane.stream)
+        failed, graph = cu.cuStreamEndCapture(stream.driver)
         if not failed:
             cu.cuGraphDestroy(graph)
         elif isinstance(error, Exception):
             raise StateError(f"{_UNRECORDABLE} ({error})") from error
         raise
-    failed, graph = cu.cuStreamEndCapture(lane.stream)
-    if failed:
+    if failed := cu.cuStreamEndCapture(stream.driver)[0]:
         raise StateError(f"{_UNRECORDABLE} ({failed.name})")
-    graphs.callback(cu.cuGraphDestroy, graph)
-    return graph, returned
 
 
-def _launch_alone(source: Source, kernel: kernels.LoadedKernel, words: list[int], lane: Lane) -> None:
-    kernels.launch(kernels.pack([Launch(source, grid=1, threads=1)], [kernel], words), lane)
+def _last_nodes(stream: StreamState) -> tuple[Any, list[Any]]:
+    """The graph that the stream is being captured into, and the nodes that its next one will follow."""
+    check(info := cu.cuStreamGetCaptureInfo(stream.driver))
+    return info[3], [cu.CUgraphNode(int(node)) for node in info[4]]
+
+
+class _Subgraph:
+    """What other libraries queued between two of our operations. Calling it adds it to the stream's capture."""
+
+    graph: Any = None
+
+    def __init__(self, nodes: list[Any], dead: Dead) -> None:
+        self.nodes = nodes
+        self._dead = dead
+
+    def __call__(self, stream: StreamState) -> None:
+        graph, last = _last_nodes(stream)
+        node = check(cu.cuGraphAddChildGraphNode(graph, last, len(last), self.graph))
+        replace = cu.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+        check(cu.cuStreamUpdateCaptureDependencies(stream.driver, [node], None, 1, replace))
+
+    def __del__(self) -> None:
+        if self.graph is not None:
+            self._dead.append((cu.cuGraphDestroy, self.graph))
+
+
+@contextlib.contextmanager
+def catching(stream: StreamState, dead: Dead) -> Iterator[Callable[[], Any]]:
+    """One capture stays open throughout, since a library may fork to another stream and join it after our calls."""
+    seen: set[int] = set()
+    parts: list[_Subgraph] = []
+
+    def take() -> _Subgraph | None:
+        if cu.cuStreamIsCapturing(stream.driver)[1] != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
+            return None  # It was broken, and ending it will say so.
+        if (count := cu.cuGraphGetNodes(graph, 0)[2]) == len(seen):
+            return None
+        nodes = [node for node in check(cu.cuGraphGetNodes(graph, count)) if int(node) not in seen]
+        seen.update(map(int, nodes))
+        parts.append(_Subgraph(nodes, dead))
+        return parts[-1]
+
+    with _capturing(stream) as graph:
+        yield take
+    if not parts:
+        check(cu.cuGraphDestroy(graph))
+        return
+    try:
+        _split(graph, parts)
+    except CudaError as error:
+        raise StateError(f"{_UNRECORDABLE} ({error})") from error
+
+
+def _split(graph: Any, parts: list[_Subgraph]) -> None:
+    """Give each part a graph of just its own nodes. The driver copies only whole graphs, so this goes by halves."""
+    parts[0].graph = graph
+    if half := len(parts) // 2:
+        parts[half].graph = clone = check(cu.cuGraphClone(graph))
+        for index, part in enumerate(parts):
+            twins = [check(cu.cuGraphNodeFindInClone(node, clone)) for node in part.nodes]
+            part.nodes, others = (part.nodes, twins) if index < half else (twins, part.nodes)
+            for node in others:
+                check(cu.cuGraphDestroyNode(node))
+        _split(graph, parts[:half])
+        _split(clone, parts[half:])
+
+
+def _packer(example: tuple[Source, list[int]], kernel: kernels.LoadedKernel) -> Callable[[list[int]], Any]:
+    """For a kernel of one thread, given all its words."""
+    source, words = example
+    patches = [(index, index, -1) for index in range(len(words))]
+    pack = kernels.Packer(Recipe([Launch(source, (-2,) * 6 + (-1,), (0,))], words, patches), [kernel]).pack
+    return lambda words: pack([*words, 1, 0])
 
 
 def _build_loop(loop: Any, handle: Any, first_test: Any, one_round: Any) -> None:
@@ -75,60 +148,61 @@ def _build_loop(loop: Any, handle: Any, first_test: Any, one_round: Any) -> None
     check(cu.cuGraphAddChildGraphNode(node.conditional.phGraph_out[0], [], 0, one_round))
 
 
-class CudaRecording:
-    """Two executable graphs: the body alone for one round, and a WHILE node around it for any other replay."""
+class CudaLoop:
+    """Two executable graphs: the work alone for one round, and a WHILE node around it for any other replay."""
 
     def __init__(
-        self, table: kernels.KernelTable, lane: Lane, body: Callable[[], None], state: int, dead: list[Any]
+        self, table: kernels.KernelTable, works: Sequence[Any], stream: StreamState, state: int, dead: Dead
     ) -> None:
         self._dead = dead
-        self._set_loop, self._next_round = table.load(LOOP_SOURCES)
         self._state = state
         self._settings: tuple[int, Condition] | None = None
+        self._set_loop, self._next_round = map(_packer, _CONTROLS, table.load(LOOP_SOURCES, may_wait=False))
         with contextlib.ExitStack() as graphs, contextlib.ExitStack() as executables:
             loop = check(cu.cuGraphCreate(0))
             graphs.callback(cu.cuGraphDestroy, loop)
             handle = check(cu.cuGraphConditionalHandleCreate(loop, check(cu.cuCtxGetCurrent()), 0, 0))
 
-            def test(is_first: bool) -> None:
-                _launch_alone(LOOP_SOURCES[1], self._next_round, _next_round(state, int(handle), is_first)[1], lane)
-
-            def body_and_test() -> Any:
-                """Captured together, so that the test can start early. Returns its node."""
-                body()
-                test(False)
-                return cu.CUgraphNode(int(cu.cuStreamGetCaptureInfo(lane.stream)[4][0]))
+            def then_test(works: Sequence[Any], is_first: bool) -> tuple[Any, Any]:
+                """A graph of the works and the loop's test, which can thus start early; and the test's node."""
+                with _capturing(stream) as graph:
+                    follows_a_kernel = False
+                    for work in (*works, self._next_round(_next_round(state, int(handle), is_first)[1])):
+                        work(stream) if callable(work) else kernels.launch_early(work, stream, follows_a_kernel)
+                        follows_a_kernel = not callable(work) and bool(work[0] or follows_a_kernel)
+                    _, (test,) = _last_nodes(stream)
+                graphs.callback(cu.cuGraphDestroy, graph)
+                return graph, test
 
             def instantiate(graph: Any) -> Any:
                 with _executables_lock:
                     executable = check(cu.cuGraphInstantiate(graph, 0))
-                executables.callback(dead.append, executable)
-                check(cu.cuGraphUpload(executable, lane.stream))
+                executables.callback(dead.append, (cu.cuGraphExecDestroy, executable))
+                check(cu.cuGraphUpload(executable, stream.driver))
                 return executable
 
-            first_test, _ = _capture(lane, lambda: test(True), graphs)
-            one_round, test_node = _capture(lane, body_and_test, graphs)
             try:
+                (first_test, _), (one_round, test) = then_test((), True), then_test(works, False)
                 _build_loop(loop, handle, first_test, one_round)
-                check(cu.cuGraphDestroyNode(test_node))  # The loop has its own copy.
+                check(cu.cuGraphDestroyNode(test))  # The loop has its own copy.
                 self._once, self._loop = instantiate(one_round), instantiate(loop)
             except CudaError as error:
                 raise StateError(f"{_UNRECORDABLE} ({error})") from error
             executables.pop_all()
 
-    def launch(self, lane: Lane, times: int, condition: Condition) -> None:
+    def launch(self, stream: StreamState, times: int, condition: Condition) -> None:
         if (times, condition) != self._settings:
             self._settings = None
-            _launch_alone(LOOP_SOURCES[0], self._set_loop, _set_loop(self._state, times, condition)[1], lane)
+            kernels.launch(self._set_loop(_set_loop(self._state, times, condition)[1]), stream)
             self._settings = times, condition
-        check(cu.cuGraphLaunch(self._once if times == 1 and not condition.address else self._loop, lane.stream))
+        check(cu.cuGraphLaunch(self._once if times == 1 and not condition.address else self._loop, stream.driver))
 
     def close(self) -> None:
-        """Destroying a loop waits for the whole device, so it is left to a call that may wait."""
-        self._dead += self._once, self._loop
+        self._dead += (cu.cuGraphExecDestroy, self._once), (cu.cuGraphExecDestroy, self._loop)
 
 
-def destroy(dead: list[Any]) -> None:
+def destroy(dead: Dead) -> None:
     with _executables_lock:
         while dead:
-            check(cu.cuGraphExecDestroy(dead.pop()))
+            function, graph = dead.pop()
+            check(function(graph))

@@ -1,18 +1,16 @@
 """Other libraries' GPU arrays as CuPy views, ordered by events and never by a wait on the host."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 import numpy as np
 
 from poolalgo.backends.cuda.driver import LEGACY_STREAM
+from poolalgo.backends.cuda.streams import CudaStreams
 from poolalgo.backends.foreign import is_tensor, tensor_layout
-from poolalgo.backends.interface import Array, Lane
+from poolalgo.backends.interface import Adopted, StreamState
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-
-if TYPE_CHECKING:
-    from poolalgo.backends.cuda.backend import CudaBackend
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 
@@ -28,41 +26,39 @@ class _OnStream:
         return self._x.__dlpack__(stream=self._handle)
 
 
-def adopt(backend: "CudaBackend", name: str, x: Any, lane: Lane, written: bool) -> tuple[Array, Lane | None] | None:
+def adopt(gpu: CudaStreams, name: str, x: Any, stream: StreamState, written: bool, home: StreamState) -> Adopted | None:
     producer = None
     if isinstance(x, cupy.ndarray):
         array = x
         if x.size:
-            backend.check_device(name, x.data.device_id)
+            gpu.check_device(name, x.data.device_id)
     elif is_tensor(x):
         if not x.is_cuda:
             return None
-        backend.check_device(name, x.device.index)
-        array = backend.view(*tensor_layout(name, x), owner=x.detach())
-        producer = backend.torch_lane(sys.modules["torch"])
+        gpu.check_device(name, x.device.index)
+        array = gpu.view(*tensor_layout(name, x), owner=x.detach())
+        producer = gpu.torch_stream(sys.modules["torch"])
     elif _uses_dlpack(x):
         kind, ordinal = x.__dlpack_device__()
         if kind not in (_DLPACK_CUDA, _DLPACK_MANAGED):
             return None
-        backend.check_device(name, ordinal)
+        gpu.check_device(name, ordinal)
         is_jax = type(x).__module__.startswith("jax")
         if written and is_jax:
             raise ArgumentError(f"{name} is a JAX array, and those are read-only: pass a writable array")
         # In a capture, -1 asks for no ordering. JAX would take that for a handle; its work is never being captured.
-        handle = lane.handle if lane.capture is None else lane.capture.home.handle if is_jax else -1
+        handle = home.handle if stream is home or is_jax else -1
         try:
             array = cupy.from_dlpack(_OnStream(x, handle))
         except (BufferError, TypeError, RuntimeError) as error:
             raise ArgumentTypeError(f"{name} could not be shared through DLPack: {error}") from error
     elif (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
-        array, producer = _from_interface(backend, name, x, interface, written)
+        array, producer = _from_interface(gpu, name, x, interface, written)
     else:
         return None
-    if producer is not None and producer is not lane:
-        earlier = lane.capture.home if lane.capture else lane  # A graph's first replay follows its home stream.
-        backend.refuse_foreign_capture(producer)
-        if producer.capture is None:
-            backend.order(earlier, producer)
+    if producer is not None and producer is not stream:
+        gpu.refuse_foreign_capture(producer)
+        gpu.order(home, producer)
     return array, producer
 
 
@@ -71,9 +67,7 @@ def _uses_dlpack(x: Any) -> bool:
     return hasattr(x, "__dlpack_device__") and not hasattr(x, "__cuda_ndarray__")
 
 
-def _from_interface(
-    backend: "CudaBackend", name: str, x: Any, interface: dict[str, Any], written: bool
-) -> tuple[Array, Lane | None]:
+def _from_interface(gpu: CudaStreams, name: str, x: Any, interface: dict[str, Any], written: bool) -> Adopted:
     address, read_only = interface["data"]
     if written and read_only:
         raise ArgumentError(f"{name} is read-only: pass a writable array")
@@ -84,10 +78,10 @@ def _from_interface(
         dtype = np.dtype(interface["descr"])
     shape = tuple(interface["shape"])
     if 0 not in shape:
-        backend.check_address(name, address)
-    array = backend.view(address or 0, shape, dtype, interface.get("strides"), owner=x)
+        gpu.check_address(name, address)
+    array = gpu.view(address or 0, shape, dtype, interface.get("strides"), owner=x)
     stream = getattr(x, "stream", None)
     if hasattr(stream, "__cuda_stream__"):
-        return array, backend.foreign_lane(stream)
+        return array, gpu.foreign_stream(stream)
     # With no stream named, the default one is the best guess, and is right for rmm.DeviceBuffer's own default.
-    return array, backend.lane_by_handle(interface.get("stream") or LEGACY_STREAM, None)
+    return array, gpu.stream_by_handle(interface.get("stream") or LEGACY_STREAM, None)

@@ -2,41 +2,51 @@
 
 import array
 import collections
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
-from cupy.cuda import driver as quick
 
-from poolalgo.backends.cuda.compiler import Cubin, Source, compile_all
+from poolalgo.backends.compiler import Cubin, Source, compile_all
 from poolalgo.backends.cuda.driver import check
-from poolalgo.backends.interface import Capture, Lane, Launch, open_captures
+from poolalgo.backends.cuda.unofficial import LaunchError, launch_cooperative_kernel, launch_kernel
+from poolalgo.backends.interface import KernelLimits, Recipe, StreamState, Values
 
 MAX_KERNELS = 2048
 _DEAD_MODULES_AT_ONCE = 64
+_ATTRIBUTE = cu.CUfunction_attribute
 _raising_shared = threading.RLock()
 
 
 class LoadedKernel:
     """Stays loaded while a plan, a graph or the table refers to it."""
 
-    def __init__(self, cubin: Cubin, architecture: int, dead: list[Any]) -> None:
-        self.can_start_early = architecture >= 90
+    def __init__(self, cubin: Cubin, can_start_early: bool, dead: list[Any]) -> None:
+        self.can_start_early = can_start_early
         self._dead = dead
         self._module = None
         self._module = check(cu.cuModuleLoadData(cubin.image))
         self.function = check(cu.cuModuleGetFunction(self._module, cubin.symbol.encode()))
         check(cu.cuFuncLoad(self.function))  # Lazy loading would put this wait in the first launch.
-        self._shared = 0
+        self.shared = 0  # The most dynamic shared memory that it may be launched with.
 
     def allow_shared(self, size: int) -> None:
-        if size > self._shared:
-            attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            with _raising_shared:  # Or one thread could lower what another has just raised.
-                size = max(size, self._shared)
-                check(cu.cuFuncSetAttribute(self.function, attribute, size))
-                self._shared = size
+        attribute = _ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        with _raising_shared:  # Or one thread could lower what another has just raised.
+            size = max(size, self.shared)
+            check(cu.cuFuncSetAttribute(self.function, attribute, size))
+            self.shared = size
+
+    def limits(self, architecture: int, shared_bytes: int) -> KernelLimits:
+        def parameter_size(index: int) -> int:
+            check(result := cu.cuFuncGetParamInfo(self.function, index))
+            return int(result[2])
+
+        static = check(cu.cuFuncGetAttribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function))
+        threads = check(cu.cuFuncGetAttribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, self.function))
+        return KernelLimits(architecture, threads, shared_bytes - static, parameter_size)
 
     def __del__(self) -> None:
         if self._module is not None:
@@ -52,13 +62,14 @@ class KernelTable:
         self._dead: list[Any] = []
         self._lock = threading.RLock()
 
-    def load(self, sources: Sequence[Source]) -> list[LoadedKernel]:
+    def load(self, sources: Sequence[Source], may_wait: bool) -> list[LoadedKernel]:
         found = {source: self._loaded.get(source) for source in sources}
         missing = [source for source, kernel in found.items() if kernel is None]
         if missing:
-            self._unload_dead()
+            if may_wait and len(self._dead) >= _DEAD_MODULES_AT_ONCE:
+                self._unload_dead()
             for source, cubin in zip(missing, compile_all(missing, self._architecture), strict=True):
-                found[source] = LoadedKernel(cubin, self._architecture, self._dead)
+                found[source] = LoadedKernel(cubin, self._architecture >= 90 and not source.users, self._dead)
         with self._lock:
             kernels = {source: self._loaded.setdefault(source, kernel) for source, kernel in found.items() if kernel}
             for source in kernels:
@@ -69,53 +80,66 @@ class KernelTable:
 
     def _unload_dead(self) -> None:
         """Done at a first use, which may wait in any case."""
-        if len(self._dead) >= _DEAD_MODULES_AT_ONCE and not open_captures:
-            with self._lock:
-                modules = [self._dead.pop() for _ in range(len(self._dead))]
-            if not cu.cuCtxSynchronize()[0]:
-                for module in modules:
-                    check(cu.cuModuleUnload(module))
+        with self._lock:
+            modules = [self._dead.pop() for _ in range(len(self._dead))]
+        if not cu.cuCtxSynchronize()[0]:
+            for module in modules:
+                check(cu.cuModuleUnload(module))
 
 
-def pack(launches: Sequence[Launch], kernels: Sequence[LoadedKernel], words: list[int]) -> Any:
-    """One buffer holds the words and, after them, each launch's pointer to its own."""
-    buffer = array.array("Q", words + [0] * len(launches))
-    base = buffer.buffer_info()[0]
-    steps = []
-    for slot, (launch, kernel) in enumerate(zip(launches, kernels, strict=True), len(words)):
-        buffer[slot] = base + 8 * launch.first_word
-        kernel.allow_shared(launch.shared)
-        function = int(kernel.function)
-        steps.append((function, launch.grid, launch.threads, launch.shared, base + 8 * slot, launch.cooperative))
-    return steps, buffer, kernels
+class Packer:
+    """Fills in a recipe. One buffer holds the words and, after them, each launch's pointers to its parameters."""
+
+    def __init__(self, recipe: Recipe, kernels: Sequence[LoadedKernel]) -> None:
+        self._patches, self._kernels = recipe.patches, kernels
+        self._pointers: list[tuple[int, int]] = []
+        self._steps = []
+        for launch, kernel in zip(recipe.launches, kernels, strict=True):
+            table = len(recipe.words) + len(self._pointers)
+            self._pointers += [(index, 8 * word) for index, word in enumerate(launch.parameters, table)]
+            shape_in = operator.itemgetter(*launch.shape)
+            self._steps.append((kernel, int(kernel.function), shape_in, 8 * table, launch.cooperative))
+        self._template = array.array("Q", [*recipe.words, *[0] * len(self._pointers)])
+
+    def pack(self, values: Values) -> Any:
+        """Everything about the launches but their stream."""
+        buffer, steps = self._template[:], []
+        base = buffer.buffer_info()[0]
+        for index, slot, other in self._patches:
+            buffer[index] = values[slot] + values[other]
+        for index, offset in self._pointers:
+            buffer[index] = base + offset
+        for kernel, function, shape_in, table, cooperative in self._steps:
+            shape = shape_in(values)
+            if shape[6] > kernel.shared:
+                kernel.allow_shared(shape[6])
+            steps.append((function, shape, base + table, cooperative))
+        return steps, buffer, self._kernels
 
 
-def launch(work: Any, lane: Lane) -> None:
-    if lane.capture is not None:
-        return _record(work, lane.capture)
-    try:  # CuPy's bindings of these two take plain integers, and are the quicker for it.
-        for function, grid, threads, shared, parameters, cooperative in work[0]:
+def launch(work: Any, stream: StreamState) -> None:
+    try:
+        for function, (x, y, z, i, j, k, shared), parameters, cooperative in work[0]:
             if cooperative:
-                quick.launchCooperativeKernel(function, grid, 1, 1, threads, 1, 1, shared, lane.handle, parameters)
+                launch_cooperative_kernel(function, x, y, z, i, j, k, shared, stream.handle, parameters)
             else:
-                quick.launchKernel(function, grid, 1, 1, threads, 1, 1, shared, lane.handle, parameters, 0)
-    except quick.CUDADriverError as error:
+                launch_kernel(function, x, y, z, i, j, k, shared, stream.handle, parameters, 0)
+    except LaunchError as error:
         check((cu.CUresult(error.status),))
 
 
-def _record(work: Any, capture: Capture) -> None:
-    """The same launches, each free to start early: see `follow_previous_launch` in kernels/common.cuh."""
+def launch_early(work: Any, stream: StreamState, follows_a_kernel: bool) -> None:
+    """The same launches for a graph, where ours may start early: see `follow_previous_launch` in kernels/common.cuh."""
     early, together = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
     early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     early.value.programmaticStreamSerializationAllowed = True
     together.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-    steps, _, kernels = work
-    for (_, grid, threads, shared, parameters, cooperative), kernel in zip(steps, kernels, strict=True):
+    for (_, shape, parameters, cooperative), kernel in zip(work[0], work[2], strict=True):
         together.value.cooperative = cooperative
-        attributes = [together, early] if kernel.can_start_early else [together]
+        attributes = [together, early] if kernel.can_start_early and follows_a_kernel else [together]
         config = cu.CUlaunchConfig()
-        config.gridDimX, config.blockDimX, config.sharedMemBytes = grid, threads, shared
-        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-        config.hStream, config.attrs, config.numAttrs = capture.lane.stream, attributes, len(attributes)
+        config.gridDimX, config.gridDimY, config.gridDimZ = shape[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = shape[3:]
+        config.hStream, config.attrs, config.numAttrs = stream.driver, attributes, len(attributes)
         check(cu.cuLaunchKernelEx(config, kernel.function, parameters, 0))
-    capture.held.append(work)
+        follows_a_kernel = True

@@ -4,16 +4,30 @@ import contextlib
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from poolalgo.backends.compiler import Source
 from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import is_tensor, tensor_layout
-from poolalgo.backends.interface import Array, Backend, Condition, Lane, Lease, Mark, Recording, Shape
-from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.backends.interface import (
+    Adopted,
+    Array,
+    Backend,
+    Condition,
+    DeviceEvent,
+    KernelLimits,
+    Lease,
+    Loop,
+    Recipe,
+    Shape,
+    StreamState,
+    Values,
+)
+from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 
 _NOWHERE = np.zeros(64, np.uint8)  # NumPy takes no null address, even for an empty array.
 
@@ -34,12 +48,11 @@ class _Memory:
 
 
 class _Lease:
-    def __init__(self, address: int, size: int, free: Callable[[], None], device: str) -> None:
-        self.ptr = address
-        self._free = free
+    __slots__ = ("__del__", "ptr")
+    __del__: Callable[[], None]
 
-    def __del__(self) -> None:
-        self._free()
+    def __init__(self, address: int, size: int, owner: None, device: str) -> None:
+        self.ptr = address
 
 
 def view(address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> NDArray[Any]:
@@ -57,14 +70,22 @@ class _Past:
         return True
 
 
-class _Steps:
-    """A recording: the same loop as kernels/loop.cuh, over Python callables."""
+class _Work(NamedTuple):
+    on_host: Any
+    values: Values
 
-    def __init__(self, steps: list[Callable[[], None]], state: int) -> None:
-        self._steps = steps
+    def __call__(self, stream: StreamState) -> None:
+        self.on_host(self.values)
+
+
+class _Loop:
+    """The same loop as kernels/loop.cuh, over Python callables."""
+
+    def __init__(self, works: Sequence[Any], state: int) -> None:
+        self._works = works
         self._state = view(state, (2,), np.dtype(np.int64))
 
-    def launch(self, lane: Lane, times: int, condition: Condition) -> None:
+    def launch(self, stream: StreamState, times: int, condition: Condition) -> None:
         def holds() -> bool:
             word = int.from_bytes(ctypes.string_at(condition.address, condition.size), "little")
             return bool(word & condition.mask)
@@ -72,12 +93,12 @@ class _Steps:
         state = self._state  # Rounds so far, and the stop word.
         state[:] = 0
         while state[0] < times and not state[1] and (not condition.address or holds()):
-            for step in self._steps:
-                step()
+            for work in self._works:
+                work(stream)
             state[0] += 1
 
     def close(self) -> None:
-        self._steps = []
+        self._works = ()
 
 
 class HostBackend(Backend):
@@ -87,7 +108,6 @@ class HostBackend(Backend):
     lease = _Lease
     multiprocessors = 132  # Calls are planned as for a large GPU, so that they take as much scratch as they do there.
     shared_bytes = 227 << 10
-    runs_kernels = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -95,40 +115,39 @@ class HostBackend(Backend):
         self.describe = lambda array: (array.dtype, array.shape, array.strides, self.device)
         self.address_of = lambda array: array.ctypes.data
         self.base_address_of = _base_address
-        self._default = Lane("default")
+        self._default = StreamState("default")
         self._thread = threading.local()
-        self._recording: dict[Lane, list[Callable[[], None]]] = {}
 
-    def new_lane(self, name: str | None, priority: int = 0) -> Lane:
-        return Lane(name)
+    def new_stream(self, name: str | None, priority: int = 0) -> StreamState:
+        return StreamState(name)
 
-    def current_lane(self) -> Lane:
-        return getattr(self._thread, "lane", self._default)
+    def current_stream(self) -> StreamState:
+        return getattr(self._thread, "stream", self._default)
 
-    def foreign_lane(self, stream: Any) -> Lane:
+    def foreign_stream(self, stream: Any) -> StreamState:
         raise ArgumentTypeError(f"stream={stream!r} is not a stream of the host back end: make one with Stream()")
 
-    def current_lanes(self) -> set[Lane]:
-        return {self.current_lane()}
+    def current_streams(self) -> set[StreamState]:
+        return {self.current_stream()}
 
     @contextlib.contextmanager
-    def making_current(self, lane: Lane) -> Iterator[None]:
-        previous, self._thread.lane = self.current_lane(), lane
+    def making_current(self, stream: StreamState, captured: bool) -> Iterator[None]:
+        previous, self._thread.stream = self.current_stream(), stream
         try:
             yield
         finally:
-            self._thread.lane = previous
+            self._thread.stream = previous
 
-    def mark(self, lane: Lane) -> Mark:
+    def record_event(self, stream: StreamState) -> DeviceEvent:
         return _Past()
 
-    def is_idle(self, lane: Lane) -> bool:
+    def is_idle(self, stream: StreamState) -> bool:
         return True
 
-    def wait_on_device(self, lane: Lane, mark: Mark) -> None:
+    def wait_on_device(self, stream: StreamState, event: DeviceEvent) -> None:
         """Everything queued is done already."""
 
-    def refuse_foreign_capture(self, lane: Lane) -> None:
+    def refuse_foreign_capture(self, stream: StreamState) -> None:
         """No other library can capture a host stream."""
 
     def synchronize(self) -> None:
@@ -143,7 +162,7 @@ class HostBackend(Backend):
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:
         return view(address, shape, dtype, strides, owner)
 
-    def adopt(self, name: str, x: Any, lane: Lane, written: bool = False) -> tuple[Array, Lane | None] | None:
+    def adopt(self, name: str, x: Any, stream: StreamState, written: bool, home: StreamState) -> Adopted | None:
         if isinstance(x, np.ndarray):
             array = np.asarray(x)
         elif is_tensor(x) and x.device.type == "cpu":
@@ -158,25 +177,34 @@ class HostBackend(Backend):
             raise ArgumentError(f"{name} is read-only: pass a writable array")
         return array, None
 
+    def is_on_device(self, array: Array) -> bool:
+        """Only the pool's own arrays count."""
+        return bool(self.base_address_of(array))
+
     def check_address(self, name: str, address: int) -> None:
         """The host cannot tell whether an address is valid."""
 
-    def set_bytes(self, address: int, value: int, size: int, lane: Lane) -> None:
-        self.launch(lambda: ctypes.memset(address, value, size), lane)
+    def set_bytes(self, address: int, value: int, size: int, stream: StreamState) -> None:
+        ctypes.memset(address, value, size)
 
-    def copy_bytes(self, to: int, source: int, size: int, lane: Lane) -> None:
-        self.launch(lambda: ctypes.memmove(to, source, size), lane)
+    def copy_bytes(self, to: int, source: int, size: int, stream: StreamState) -> None:
+        ctypes.memmove(to, source, size)
 
-    def launch(self, work: Any, lane: Lane) -> None:
-        if lane.capture is None:
-            work()
-        else:
-            self._recording[lane].append(work)
+    def load(self, recipe: Recipe, may_wait: bool) -> Callable[[Values], Any]:
+        return lambda values: _Work(recipe.on_host, values)
 
-    def record(self, lane: Lane, body: Callable[[], None], state: int) -> Recording:
-        steps = self._recording[lane] = []
-        try:
-            body()
-        finally:
-            del self._recording[lane]
-        return _Steps(steps, state)
+    def launch(self, work: Any, stream: StreamState) -> None:
+        work(stream)
+
+    def kernel_limits(self, source: Source) -> KernelLimits:
+        raise StateError(
+            f"{source.name}: a Kernel needs a GPU, and the pool is on the host: use configure(device=0), "
+            "or write this step with transform"
+        )
+
+    def catching(self, stream: StreamState) -> contextlib.AbstractContextManager[Callable[[], Any]]:
+        """NumPy's work cannot be held back."""
+        return contextlib.nullcontext(lambda: None)
+
+    def build_loop(self, works: Sequence[Any], stream: StreamState, state: int, may_wait: bool) -> Loop:
+        return _Loop(works, state)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from poolalgo.errors import CompileError
 
-INCLUDE = Path(__file__).resolve().parents[2] / "include"
+INCLUDE = Path(__file__).resolve().parents[1] / "include"
 CACHE_BYTES = 1 << 30
 _INCLUDED = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
@@ -44,11 +44,12 @@ def compile_all(sources: Sequence[Source], architecture: int) -> list[Cubin]:
     return [cubins[source] for source in sources]
 
 
-def options(source: Source, architecture: int) -> list[str]:
+def options(source: Source, architecture: int) -> dict[str, Any]:
     # NVRTC 13.0 takes a lambda with template parameters for host code, unless device code is the default.
-    flags = [f"-arch=sm_{architecture}", "-std=c++20", "-DCCCL_DISABLE_PDL", "-default-device"]
+    chosen = {"arch": f"sm_{architecture}", "std": "c++20", "define_macro": "CCCL_DISABLE_PDL"}
     # A fused multiply-add rounds once where NumPy rounds twice, and a long loop would drift away from it.
-    return flags + (["-lineinfo"] if source.users else ["-fmad=false"])
+    arithmetic = {"lineinfo": True} if source.users else {"fma": False}
+    return {**chosen, "device_as_default_execution_space": True, **arithmetic}
 
 
 def include_directories(source: Source) -> list[str]:
@@ -104,25 +105,15 @@ def _included_text(text: str, beside: Path, seen: dict[Path, str]) -> list[str]:
 
 
 def _compile(source: Source, architecture: int) -> Cubin:
-    from cuda.bindings import nvrtc
+    from cuda.core import Program, ProgramOptions
 
-    def fetch(size_of: Any, read: Any) -> bytes:
-        buffer = bytes(size_of(program)[1])
-        read(program, buffer)
-        return buffer
-
-    flags = options(source, architecture) + [f"-I{directory}" for directory in include_directories(source)]
-    _, program = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], [])
+    chosen = ProgramOptions(name="kernel.cu", include_path=include_directories(source), **options(source, architecture))
     try:
-        nvrtc.nvrtcAddNameExpression(program, source.name.encode())
-        (failed,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
-        if failed:
-            log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace")
-            raise CompileError(f"kernel {source.name!r} did not compile for sm_{architecture}:\n{log[:-1].rstrip()}")
-        symbol = nvrtc.nvrtcGetLoweredName(program, source.name.encode())[1].decode()
-        return Cubin(fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), symbol)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        code = Program(source.text, "c++", chosen).compile("cubin", name_expressions=[source.name])
+    except Exception as error:  # The class of its errors is private.
+        log = str(error).split("compilation log:")[-1].strip("\0\n")
+        raise CompileError(f"kernel {source.name!r} did not compile for sm_{architecture}:\n{log}") from None
+    return Cubin(code.code, code.symbol_mapping[source.name].decode())
 
 
 @contextlib.contextmanager

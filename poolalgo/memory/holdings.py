@@ -1,0 +1,57 @@
+"""What must outlive a graph's last replay."""
+
+import functools
+import weakref
+
+from poolalgo.backends.interface import DeviceEvent, Loop
+from poolalgo.context import Capture
+from poolalgo.memory.cache import Block, Cache
+
+
+class Holdings:
+    """Kept alive by its Graph and, while a replay may be running, by the cache's clean-ups."""
+
+    last_use: DeviceEvent
+
+    def __init__(self, cache: Cache, capture: Capture, loop: Loop) -> None:
+        self.loop: Loop | None = loop
+        self._objects, self._blocks, self._entries = capture.objects, capture.blocks, capture.region.entries
+        self._cleanups = cache.cleanups
+        self._watched = False
+        # The finalizer must not reach the objects: the user's function is among them, and often refers to the Graph.
+        self._let_go = functools.partial(_let_go, cache, self._blocks, loop)
+        self._finalizer = weakref.finalize(self, cache.cleanups.append, self._let_go)
+        self._finalizer.atexit = False
+
+    def uses(self, address: int) -> bool:
+        """Whether a recorded operation reads or writes there, or the graph holds the block that begins there."""
+        spans = (span for entry in self._entries for span in (*entry.reads, *entry.writes))
+        return any(address in span for span in spans) or any(block.address == address for block in self._blocks)
+
+    def used_until(self, event: DeviceEvent) -> None:
+        self.last_use = event
+        if not self._watched:
+            self._watched = True
+            self._cleanups.append(self._has_ended)
+
+    def _has_ended(self) -> bool:
+        self._watched = False  # First, so that a replay on another thread either is seen here or adds a new watch.
+        if self.last_use.done():
+            return True
+        self._watched = True
+        return False
+
+    def release(self) -> None:
+        """Call once `last_use` is done."""
+        if self._finalizer.detach():
+            self.loop = None
+            self._let_go()
+            self._objects.clear()
+            self._entries.clear()
+
+
+def _let_go(cache: Cache, blocks: list[Block], loop: Loop) -> bool:
+    loop.close()
+    cache.release(blocks)
+    blocks.clear()
+    return True

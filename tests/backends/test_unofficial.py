@@ -1,0 +1,23 @@
+"""What we use of other libraries without their promise is still there, and nothing else of the kind has crept in."""
+
+import re
+
+import pytest
+
+from tests.support import ROOT
+
+
+def test_cupy_still_has_the_quick_launches():
+    pytest.importorskip("cupy")
+    from poolalgo.backends.cuda import unofficial
+
+    for launch, count in ((unofficial.launch_kernel, 11), (unofficial.launch_cooperative_kernel, 10)):
+        with pytest.raises(TypeError, match=f"takes exactly {count} positional"):
+            launch()
+    assert issubclass(unofficial.LaunchError, Exception)
+
+
+def test_no_other_module_reaches_into_a_library():
+    private = re.compile(r"cudadrv|cupy\.cuda( import |\.)driver|\b(cupy|torch|numba|rmm|\w*Memory)[\w.]*\._[a-zA-Z]")
+    found = [path.name for path in (ROOT / "poolalgo").rglob("*.py") if private.search(path.read_text())]
+    assert found == ["unofficial.py"]
