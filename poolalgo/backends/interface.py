@@ -48,17 +48,15 @@ Adopted = tuple[Array, StreamState | None]  # With the stream on which its libra
 
 class Launch(NamedTuple):
     source: Source
-    shape: tuple[int, ...]  # The slots of the grid's three extents, the block's three, and the shared bytes.
-    parameters: tuple[int, ...]  # The word at which each begins.
+    shape: Sequence[int | str]  # The grid's three extents, the block's three, and the shared bytes.
+    parameters: Sequence[Sequence[int | str]]  # The words of each.
     cooperative: bool = False
 
 
 class Recipe(NamedTuple):
-    """A call's work, less the values that each call supplies. A *slot* is an index into those values."""
+    """A call's work. A number that changes from call to call is Python text, such as "values[2] + 8"."""
 
     launches: Sequence[Launch]
-    words: Sequence[int]  # The parameters of all launches.
-    patches: Sequence[tuple[int, int, int]]  # A word's index, and the two slots whose sum it is.
     on_host: Callable[[Values], None] | None = None  # The same work in NumPy.
 
 

@@ -200,7 +200,7 @@ class Call:
     def _run(self, planner: Callable[..., HostVersion], out: Any, options: tuple[Any, ...], parts: int) -> Any:
         core, state, addresses = self.core, self.state, self.addresses
         given = None if out is None else self._take_out(out, parts)
-        aliases, lengths = tuple(map(addresses.index, addresses)), self.lengths
+        aliases = tuple(map(addresses.index, addresses))
         key = (planner, self.name, options, aliases, *self.signature)
         try:
             routines = core.plans.get(key, ())
@@ -208,12 +208,18 @@ class Call:
             raise ArgumentTypeError(
                 f"{self.name}: an option is a list or an array, where it takes a plain value"
             ) from None
+        lengths: tuple[int, ...] | None = self.lengths
         for routine in routines:
-            if (sizes := routine.sizes_for(lengths)) is not None:
+            if (sizes := routine.known.get(lengths)) is not None:
                 break
         else:
-            routine = self._plan(key, planner, options, aliases, parts)
-            sizes = routine.sizes_for(lengths)
+            lengths = None
+            for routine in routines:
+                if (sizes := routine.sizes_for(self.lengths)) is not None:
+                    break
+            else:
+                routine = self._plan(key, planner, options, aliases, parts)
+                sizes = routine.sizes_for(self.lengths)
 
         dry = preparing.scratch
         try:

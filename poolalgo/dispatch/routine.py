@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from poolalgo.backends.dtypes import to_word
-from poolalgo.backends.interface import Backend, StreamState
+from poolalgo.backends.interface import Backend, Recipe, StreamState
 from poolalgo.context import captures
 from poolalgo.dispatch import overlaps
 from poolalgo.dispatch.host_run import run_on_host
@@ -19,6 +19,7 @@ from poolalgo.planning.values import Ref
 from poolalgo.storage import ResultRows, VectorBase
 
 _MAX_BINDINGS = 16
+_MAX_LENGTHS = 32
 
 _Ints = tuple[int, ...]
 _Maker = Callable[[list[Any], _Ints], Any]  # From the call's leases and sizes to a part of the result.
@@ -34,18 +35,30 @@ class Routine:
         self._makers = makers if any(makers) else None
         scalars = [x for x in plan.operands if isinstance(x, Scalar) and x.dtype is not None]
         self._scalars = [(x.source.slot, x.convert) for x in scalars if isinstance(x.source, Ref)]
-        recipe = plan.recipe()._replace(on_host=functools.partial(run_on_host, plan, backend.faults))
-        self.sizes_for = plan.sizes.compile()
+        recipe = Recipe(plan.launches(), functools.partial(run_on_host, plan, backend.faults))
+        self._compute_sizes = plan.sizes.compile()
+        self.known: dict[_Ints, _Ints] = {}  # The sizes for lengths that it has served of late.
         self._pack = backend.load(recipe, not captures)
-        self._bound: dict[tuple[Any, ...], Op] = {}  # In a loop the cache hands out the same addresses again.
+        self._bound: dict[Any, tuple[Any, Any]] = {}  # In a loop the cache hands out the same addresses again.
+
+    def sizes_for(self, lengths: _Ints) -> _Ints | None:
+        """None if it does not serve these lengths."""
+        if (sizes := self._compute_sizes(lengths)) is not None:
+            if len(self.known) >= _MAX_LENGTHS:
+                self.known.clear()
+            self.known[lengths] = sizes
+        return sizes
 
     def scratch_bytes(self, sizes: _Ints) -> int:
         return sum(sizes[slot] for slot, kind in self._allocations if kind != RESULT)
 
     def run(
-        self, core: PoolCore, stream: StreamState, values: list[Any], lengths: _Ints, sizes: _Ints, dry: bool
+        self, core: PoolCore, stream: StreamState, values: list[Any], lengths: _Ints | None, sizes: _Ints, dry: bool
     ) -> list[Any] | None:
-        """Allocate, then launch, so that a failure changes nothing. Returns the new parts of the result, if any."""
+        """Allocate, then launch, so that a failure changes nothing. Returns the new parts of the result, if any.
+
+        `lengths` is None if they are new. Those may never come again, so nothing is kept for them.
+        """
         capture = captures.get(stream)
         values.append(capture.stop if capture else 0)
         leases, scratch = [], []
@@ -57,14 +70,25 @@ class Routine:
                 else:
                     scratch.append(block := core.cache.allocate(sizes[slot], stream, kind == ZEROS))
                     values.append(block.address)
-            op = self._bound.get(key := (lengths, *values)) or self._bind(key, values, sizes)
+            key = None if lengths is None else (lengths, *values)
+            if (bound := self._bound.get(key)) is None:
+                values += sizes
+                if self._overlaps:
+                    overlaps.check(self._overlaps, values)
+                for slot, convert in self._scalars:
+                    values[slot] = to_word(convert(values[slot]))
+                bound = self._pack(values), values
+                if key:
+                    if len(self._bound) >= _MAX_BINDINGS:
+                        self._bound.clear()
+                    self._bound[key] = bound
             try:
                 if dry:
                     pass
                 elif capture:
-                    capture.region.add(op)
+                    capture.region.add(Op(self._plan, *bound))
                 else:
-                    core.backend.launch(op.work, stream)
+                    core.backend.launch(bound[0], stream)
             except BaseException:
                 for block in scratch:
                     block.bin = max(block.bin, 0)  # Half a call may not have left its zeros as zeros.
@@ -78,17 +102,6 @@ class Routine:
         for make in self._makers:
             parts.append(make and make(leases, sizes))
         return parts
-
-    def _bind(self, key: tuple[Any, ...], values: list[Any], sizes: _Ints) -> Op:
-        values += sizes
-        if self._overlaps:
-            overlaps.check(self._overlaps, values)
-        for slot, convert in self._scalars:
-            values[slot] = to_word(convert(values[slot]))
-        if len(self._bound) >= _MAX_BINDINGS:
-            self._bound.clear()
-        op = self._bound[key] = Op(self._plan, values, self._pack(values))
-        return op
 
 
 def _maker(backend: Backend, plan: Plan, fresh: Fresh, leases: Iterator[int], vector_type: type[VectorBase]) -> _Maker:

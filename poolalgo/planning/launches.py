@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,9 +11,9 @@ import numpy as np
 from poolalgo.backends import faults
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.declarations import Argument, Passable, Word, entry_point, pointer, struct
-from poolalgo.backends.interface import Backend, Launch, Recipe, Shape
+from poolalgo.backends.interface import Backend, Launch, Shape
 from poolalgo.planning.operands import Column, Form, Length, Table
-from poolalgo.planning.values import Ref, Sizes
+from poolalgo.planning.values import Ref, Sizes, spelled
 
 MAX_BLOCKS = 2**31 - 1
 RESULT, SCRATCH, ZEROS = range(3)
@@ -110,7 +109,7 @@ class Launches:
             return Column(dtype, shape, self.allocate(size, kind).address)
         arena = self._arenas[kind] = self._arenas.get(kind) or self.allocate(0, kind)
         column = Column(dtype, shape, arena.address.plus(arena.used))
-        arena.used += (size + (_ALIGNMENT - 1)) // _ALIGNMENT * _ALIGNMENT
+        arena.used += size + (_ALIGNMENT - 1) & -_ALIGNMENT
         arena.size = max(arena.size, arena.used)
         return column
 
@@ -168,19 +167,11 @@ class Launches:
         self._steps[index].parameters[0][: len(update.words)] = update.words
         self._steps[index] = self._steps[index]._replace(has_count_update=True)
 
-    def recipe(self) -> Recipe:
-        launches, slot_of = [], self.sizes.slot_of
-        words: list[Word] = []
-        for source, shape, parameters, cooperative, _ in self._steps:
-            starts = tuple(itertools.accumulate(map(len, parameters), initial=len(words)))[:-1]
-            launches.append(Launch(source, tuple(map(slot_of, shape)), starts, cooperative))
-            words += itertools.chain(*parameters)
-        patches = [
-            (index, word.slot, slot_of(word.offset if type(word) is Ref else 0))
-            for index, word in enumerate(words)
-            if not isinstance(word, int)
+    def launches(self) -> list[Launch]:
+        return [
+            Launch(source, [*map(spelled, shape)], [[*map(spelled, words)] for words in parameters], cooperative)
+            for source, shape, parameters, cooperative, _ in self._steps
         ]
-        return Recipe(launches, [word if isinstance(word, int) else 0 for word in words], patches)
 
 
 def _sink(capacity: int, counters: Sequence[Counter], faults: Argument) -> Argument:

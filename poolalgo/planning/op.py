@@ -1,20 +1,15 @@
 """`Op`: one call, bound to its memory. Eager mode launches it, and a capture adds it to a Region."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from poolalgo.backends.interface import Values
 from poolalgo.planning.plan import Plan
 
 
-class Op:
-    """Its planner, operands and options are those of `plan`; `values` fill the plan's slots."""
-
-    __slots__ = ("plan", "values", "work")
-
-    def __init__(self, plan: Plan, values: Values, work: Any) -> None:
-        self.plan = plan
-        self.values = values
-        self.work = work  # What the back end launches.
+class Op(NamedTuple):
+    plan: Plan  # It has the planner, the operands and the options.
+    work: Any  # What the back end launches.
+    values: Values  # What the plan's slots hold in this call.
 
     @property
     def is_opaque(self) -> bool:

@@ -5,15 +5,12 @@ gives a function which redoes the arithmetic for other lengths, or says that a c
 plan serves just those lengths for which its planner would take the same path.
 """
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from poolalgo.backends.declarations import Argument, pointer
 from poolalgo.backends.interface import Values
-
-_REMEMBERED_LENGTHS = 64
 
 
 class Ref(NamedTuple):
@@ -40,6 +37,13 @@ def value_of(x: Any, values: Values) -> Any:
     return values[x.slot] if type(x) is Size else x
 
 
+def spelled(x: Any) -> int | str:
+    """The same as Python text for a Recipe; an int stays one."""
+    if type(x) is Ref:
+        return f"values[{x.slot}] + {spelled(x.offset)}".removesuffix(" + 0")
+    return f"values[{x.slot}]" if type(x) is Size else x
+
+
 class Sizes:
     """The arithmetic of one plan. Its results go at the end of a call's values, so their slots count down from -1."""
 
@@ -59,8 +63,8 @@ class Sizes:
         self._lines[line] = None
 
     def slot_of(self, x: Any) -> int:
-        """Of an int, a Size, or a Ref with no offset."""
-        return x.slot if type(x) in (Size, Ref) else self.derive(str(x), x).slot
+        """Of an int or a Size."""
+        return x.slot if type(x) is Size else self.derive(str(x), x).slot
 
     def compile(self) -> Callable[[tuple[int, ...]], tuple[int, ...] | None]:
         """The function from a call's lengths to all its sizes, or to None if this plan does not serve them."""
@@ -68,7 +72,7 @@ class Sizes:
         namespace: dict[str, Any] = {}
         exec("\n    ".join(["def sizes(lengths):", *(self._lines or ()), f"return ({names})"]), namespace)
         self._lines, self._sizes = None, {}
-        return functools.lru_cache(_REMEMBERED_LENGTHS)(namespace["sizes"])
+        return namespace.pop("sizes")
 
 
 def _arithmetic(symbol: str, function: Any, neutral: int | None = None, flipped: bool = False) -> Any:
@@ -111,6 +115,7 @@ class Size:
     __sub__, __rsub__ = _arithmetic("-", operator.sub, 0), _arithmetic("-", operator.sub, flipped=True)
     __floordiv__ = _arithmetic("//", operator.floordiv, 1)
     __rfloordiv__ = _arithmetic("//", operator.floordiv, flipped=True)
+    __and__ = _arithmetic("&", operator.and_)
     __mod__ = _arithmetic("%", operator.mod)
     __lshift__, __rshift__ = _arithmetic("<<", operator.lshift, 0), _arithmetic(">>", operator.rshift, 0)
     __lt__, __le__ = _comparison("<", operator.lt), _comparison("<=", operator.le)

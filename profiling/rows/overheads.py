@@ -125,7 +125,7 @@ ROWS = [
     from_python("eager/sort_by_key/1e4/foreign", partial(pairs, 10**4, "u4"), {"cupy|torch": None}),
     from_python("eager/select/1e4/foreign", partial(select, 10**4), {"cupy|torch": None}),
     *(
-        from_python(f"eager/{name}/new-length", in_pool(partial(changing_length, *forms)), {SAME: 1 / 1.3}, calls=2)
+        from_python(f"eager/{name}/new-length", in_pool(partial(changing_length, *forms)), {SAME: 0.77}, calls=2)
         for name, forms in CHANGING.items()
     ),
     from_python("cupy.empty", cupy_empty, {"rmm": 4, "cupy": 0.9}, calls=4),

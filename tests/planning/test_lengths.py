@@ -20,10 +20,11 @@ def launches(monkeypatch):
 
     def load(recipe, may_wait):
         def pack(values):
-            words = list(recipe.words)
-            for index, slot, other in recipe.patches:  # Addresses change from call to call, and their slots do not.
-                words[index] = (values[slot] if slot < 0 else f"slot {slot}", values[other])
-            return [(each.source, [values[slot] for slot in each.shape]) for each in recipe.launches], words
+            at_slots = [*(slot << 48 for slot in range(200)), *values]  # Addresses change, and their slots do not.
+            return [
+                (source, cooperative, [eval(str(n), {"values": at_slots}) for n in (*shape, *words)])
+                for source, shape, (words,), cooperative in recipe.launches
+            ]
 
         return pack
 
@@ -31,11 +32,6 @@ def launches(monkeypatch):
     monkeypatch.setattr(backend, "launch", lambda work, stream: seen.append(work))
     with pa.configure(device="cpu"):
         yield seen
-
-
-def plain_words(work):
-    """A size that is 0 for one plan's lengths may be a constant there."""
-    return work[0], [sum(word) if isinstance(word, tuple) and isinstance(word[0], int) else word for word in work[1]]
 
 
 @pytest.mark.parametrize("as_vectors", [False, True], ids=["arrays", "vectors"])
@@ -46,12 +42,12 @@ def test_a_plan_launches_what_a_planner_of_plain_ints_would(launches, case, as_v
     for n in (*near, 40, 3, 1, 0):
         inputs = case.as_vectors(case.arguments(n), 5) if as_vectors else on_device(case.arguments(n))
         forms = each(form_of, case.call(*inputs))
-        shared, kept = plain_words(launches[-1]), dict(plans)
+        shared, kept = launches[-1], dict(plans)
         with monkeypatch.context() as patch:
             patch.setattr("poolalgo.dispatch.call.Sizes", plain_sizes)
             plans.clear()
             assert each(form_of, case.call(*inputs)) == forms
-        assert plain_words(launches[-1]) == shared
+        assert launches[-1] == shared
         plans.clear()
         plans.update(kept)
 
@@ -68,6 +64,7 @@ def form_of(result):
 
 def test_100000_calls_of_changing_lengths_make_few_plans(launches, monkeypatch):
     made, plan = [], Call._plan
+    monkeypatch.setattr(devices.backend_for("cpu"), "load", lambda recipe, may_wait: lambda values: None)
     monkeypatch.setattr(Call, "_plan", lambda call, *rest: made.append(call.name) or plan(call, *rest))
     x = pa.empty(1 << 22, "f4")
     calls = [

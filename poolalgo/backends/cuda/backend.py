@@ -117,7 +117,8 @@ class CudaBackend(CudaStreams):
     # Work
 
     def load(self, recipe: Recipe, may_wait: bool) -> Callable[[Values], Any]:
-        return kernels.Packer(recipe, self._kernels.load([launch.source for launch in recipe.launches], may_wait)).pack
+        loaded = self._kernels.load([launch.source for launch in recipe.launches], may_wait)
+        return kernels.packer(recipe.launches, loaded)
 
     launch = staticmethod(kernels.launch)
 

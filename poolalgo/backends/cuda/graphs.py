@@ -12,7 +12,7 @@ from poolalgo.backends.compiler import Source
 from poolalgo.backends.cuda import kernels
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.declarations import Argument, entry_point, pointer, struct
-from poolalgo.backends.interface import Condition, Launch, Recipe, StreamState
+from poolalgo.backends.interface import Condition, Launch, StreamState
 from poolalgo.errors import CudaError, StateError
 
 # Graphs that nothing uses, each after what destroys it. That waits for the device, so it is left to a call that may.
@@ -132,9 +132,8 @@ def _split(graph: Any, parts: list[_Subgraph]) -> None:
 def _packer(example: tuple[Source, list[int]], kernel: kernels.LoadedKernel) -> Callable[[list[int]], Any]:
     """For a kernel of one thread, given all its words."""
     source, words = example
-    patches = [(index, index, -1) for index in range(len(words))]
-    pack = kernels.Packer(Recipe([Launch(source, (-2,) * 6 + (-1,), (0,))], words, patches), [kernel]).pack
-    return lambda words: pack([*words, 1, 0])
+    given = [f"values[{index}]" for index in range(len(words))]
+    return kernels.packer([Launch(source, (1, 1, 1, 1, 1, 1, 0), [given])], [kernel])
 
 
 def _build_loop(loop: Any, handle: Any, first_test: Any, one_round: Any) -> None:

@@ -2,9 +2,9 @@
 
 import array
 import collections
-import operator
+import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -12,7 +12,7 @@ from cuda.bindings import driver as cu
 from poolalgo.backends.compiler import Cubin, Source, compile_all
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.cuda.unofficial import LaunchError, launch_cooperative_kernel, launch_kernel
-from poolalgo.backends.interface import KernelLimits, Recipe, StreamState, Values
+from poolalgo.backends.interface import KernelLimits, Launch, StreamState, Values
 
 MAX_KERNELS = 2048
 _DEAD_MODULES_AT_ONCE = 64
@@ -87,34 +87,26 @@ class KernelTable:
                 check(cu.cuModuleUnload(module))
 
 
-class Packer:
-    """Fills in a recipe. One buffer holds the words and, after them, each launch's pointers to its parameters."""
+def packer(launches: Sequence[Launch], kernels: Sequence[LoadedKernel]) -> Callable[[Values], Any]:
+    """What makes, from a call's values, everything about the launches but their stream.
 
-    def __init__(self, recipe: Recipe, kernels: Sequence[LoadedKernel]) -> None:
-        self._patches, self._kernels = recipe.patches, kernels
-        self._pointers: list[tuple[int, int]] = []
-        self._steps = []
-        for launch, kernel in zip(recipe.launches, kernels, strict=True):
-            table = len(recipe.words) + len(self._pointers)
-            self._pointers += [(index, 8 * word) for index, word in enumerate(launch.parameters, table)]
-            shape_in = operator.itemgetter(*launch.shape)
-            self._steps.append((kernel, int(kernel.function), shape_in, 8 * table, launch.cooperative))
-        self._template = array.array("Q", [*recipe.words, *[0] * len(self._pointers)])
-
-    def pack(self, values: Values) -> Any:
-        """Everything about the launches but their stream."""
-        buffer, steps = self._template[:], []
-        base = buffer.buffer_info()[0]
-        for index, slot, other in self._patches:
-            buffer[index] = values[slot] + values[other]
-        for index, offset in self._pointers:
-            buffer[index] = base + offset
-        for kernel, function, shape_in, table, cooperative in self._steps:
-            shape = shape_in(values)
-            if shape[6] > kernel.shared:
-                kernel.allow_shared(shape[6])
-            steps.append((function, shape, base + table, cooperative))
-        return steps, buffer, self._kernels
+    It is generated as straight-line code, since a call with a new length runs it. One buffer holds each launch's
+    parameters and then the pointers to them.
+    """
+    words: list[int | str] = []
+    lines, steps = [], []
+    for index, ((_, shape, parameters, cooperative), kernel) in enumerate(zip(launches, kernels, strict=True)):
+        *starts, table = itertools.accumulate(map(len, parameters), initial=len(words))
+        words += [*itertools.chain(*parameters), *(f"base + {8 * start}" for start in starts)]
+        steps.append(f"({int(kernel.function)}, ({', '.join(map(str, shape))}), base + {8 * table}, {cooperative}),")
+        if shared := shape[6]:
+            lines.append(f"if {shared} > kernels[{index}].shared: kernels[{index}].allow_shared({shared})")
+    lines += ["words = template[:]", "base = words.buffer_info()[0]"]
+    lines += [f"words[{index}] = {word}" for index, word in enumerate(words) if isinstance(word, str)]
+    template = array.array("L", [0 if isinstance(word, str) else word for word in words])  # Quicker to fill than "Q".
+    namespace: dict[str, Any] = {"template": template, "kernels": kernels}
+    exec("\n    ".join(["def pack(values):", *lines, f"return ({''.join(steps)}), words, kernels"]), namespace)
+    return namespace.pop("pack")
 
 
 def launch(work: Any, stream: StreamState) -> None:
