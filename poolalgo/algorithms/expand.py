@@ -44,6 +44,6 @@ def _expand(plan: Plan, counts: Table, capacity: int, asked: Any) -> HostVersion
         items = np.arange(min(total, capacity))
         owners = np.searchsorted(starts[1:-1], items, "right")
         columns = owners, items - starts[owners]
-        return [Truncated.of((column.astype(dtype),), total) for column, dtype in zip(columns, dtypes, strict=True)]
+        return [Truncated(column.astype(dtype), total) for column, dtype in zip(columns, dtypes, strict=True)]
 
     return on_host

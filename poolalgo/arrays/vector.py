@@ -147,7 +147,6 @@ class Vector(VectorBase):
 class ArrayCall(Call):
     """A call whose results are the back end's arrays, and Vectors of them."""
 
-    __slots__ = ()
     vector_type = Vector
 
 

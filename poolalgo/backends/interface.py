@@ -6,7 +6,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -48,8 +48,8 @@ Adopted = tuple[Array, StreamState | None]  # With the stream on which its libra
 
 class Launch(NamedTuple):
     source: Source
-    shape: Sequence[int | str]  # The grid's three extents, the block's three, and the shared bytes.
-    parameters: Sequence[Sequence[int | str]]  # The words of each.
+    shape: Sequence[Any]  # The grid's three extents, the block's three, and the shared bytes.
+    parameters: Sequence[list[Any]]  # The words of each.
     cooperative: bool = False
 
 
@@ -96,6 +96,8 @@ class Loop(Protocol):
 
 
 class Backend(abc.ABC):
+    """A method with a body does what is right for a device whose work is done as soon as it is queued."""
+
     device: int | str
     xp: Any
     array_type: type
@@ -114,7 +116,7 @@ class Backend(abc.ABC):
         self._kept: dict[StreamState, collections.deque[tuple[DeviceEvent, Any]]] = {}
         self._kept_lock = threading.RLock()
 
-    def activate(self) -> None:  # noqa: B027
+    def activate(self) -> None:
         """Make this the current device of this thread."""
 
     # Streams
@@ -127,11 +129,11 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def foreign_stream(self, stream: Any) -> StreamState:
-        """The stream of another library's stream."""
+        """The state of another library's stream."""
 
-    @abc.abstractmethod
     def current_streams(self) -> set[StreamState]:
         """The current streams of all libraries that `making_current` switches."""
+        return {self.current_stream()}
 
     @abc.abstractmethod
     def making_current(self, stream: StreamState, captured: bool) -> AbstractContextManager[Any]: ...
@@ -139,16 +141,12 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def record_event(self, stream: StreamState) -> DeviceEvent: ...
 
-    @abc.abstractmethod
-    def is_idle(self, stream: StreamState) -> bool: ...
+    def is_idle(self, stream: StreamState) -> bool:
+        return True
 
-    @abc.abstractmethod
     def wait_on_device(self, stream: StreamState, event: DeviceEvent) -> None: ...
-
-    @abc.abstractmethod
     def refuse_foreign_capture(self, stream: StreamState) -> None: ...
 
-    @abc.abstractmethod
     def synchronize(self) -> None:
         """Wait for the whole device."""
 
@@ -185,8 +183,8 @@ class Backend(abc.ABC):
         """The one that somebody has set up for this device, if any."""
         return None
 
-    @abc.abstractmethod
-    def check_address(self, name: str, address: int) -> None: ...
+    def check_address(self, name: str, address: int) -> None:
+        """Refuse what is not this device's memory, where that can be told."""
 
     @abc.abstractmethod
     def set_bytes(self, address: int, value: int, size: int, stream: StreamState) -> None: ...
@@ -207,9 +205,9 @@ class Backend(abc.ABC):
     def kernel_limits(self, source: Source) -> KernelLimits:
         """Of one of the user's kernels."""
 
-    @abc.abstractmethod
     def catching(self, stream: StreamState) -> AbstractContextManager[Callable[[], Any]]:
         """Hold back what other libraries queue on `stream`. Yields what takes their work since it was last called."""
+        return nullcontext(lambda: None)
 
     @abc.abstractmethod
     def build_loop(self, works: Sequence[Any], stream: StreamState, state: int, may_wait: bool) -> Loop:

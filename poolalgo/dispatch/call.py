@@ -35,18 +35,6 @@ preparing = _Preparing()
 class Call:
     """Give it the operands in the order in which the planner takes them, and then `run`."""
 
-    __slots__ = (
-        "addresses",
-        "arrays",
-        "core",
-        "followers",
-        "lengths",
-        "name",
-        "numbers",
-        "signature",
-        "state",
-        "stream",
-    )
     vector_type: type[VectorBase] = VectorBase  # What a new Vector is made as.
 
     def __init__(self, name: str, stream: Any) -> None:
@@ -178,7 +166,7 @@ class Call:
             raise ArgumentError(f"{self.name}: out has {len(given)} parts, and the result has {parts}")
         for index, part in enumerate(given):
             leaves: list[Any] = []
-            name = "out" if parts == 1 else _OUT_NAMES[index]
+            name = "out" if parts == 1 else f"out[{index}]"
             if part is not None:
                 self._gather(name, part, leaves, True)
             self.signature.append((OUT, name, None, *leaves))
@@ -256,6 +244,3 @@ class Call:
 
 def is_scalar(value: Any) -> bool:
     return isinstance(value, int | float | np.generic) and not isinstance(value, np.flexible | np.complexfloating)
-
-
-_OUT_NAMES = [f"out[{index}]" for index in range(4)]

@@ -27,7 +27,8 @@ def run_on_host(plan: Plan, record: FaultRecord, values: Any) -> None:
     with np.errstate(all="ignore"):
         results = plan.host_version(note, *(_on_host(plan, operand, values) for operand in plan.operands))
     # Copied first, since one part may be a view of an input that another part overwrites.
-    copies = [tuple(np.array(column) for column in columns) for columns in results]
+    parts = [result[:1] if isinstance(result, Truncated) else result for result in results]
+    copies = [tuple(map(np.array, columns)) for columns in parts]
     for part in plan.results.parts:
         if part.rows is not None and part.counters:
             _check(part.rows, values, note)

@@ -4,13 +4,12 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from poolalgo.backends import faults
-from poolalgo.backends.compiler import Source
-from poolalgo.backends.declarations import Argument, Passable, Word, entry_point, pointer, struct
+from poolalgo.backends.declarations import Argument, Passable, entry_point, pointer, struct
 from poolalgo.backends.interface import Backend, Launch, Shape
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.values import Ref, Sizes, spelled
@@ -47,14 +46,6 @@ class Allocation:
     used: int = 0  # Pieces of scratch share a block.
 
 
-class _Step(NamedTuple):
-    source: Source
-    shape: Sequence[Word]
-    parameters: Sequence[list[Word]]
-    cooperative: bool
-    has_count_update: bool = False
-
-
 class Launches:
     """A call's values are its arguments', the stop word, the address of each allocation, and the sizes."""
 
@@ -69,7 +60,8 @@ class Launches:
         self.allocations: list[Allocation] = []
         self._separate = separate_scratch  # So that a memory checker sees an overrun.
         self._arenas: dict[int, Allocation] = {}
-        self._steps: list[_Step] = []
+        self._steps: list[Launch] = []
+        self._updating: list[Launch] = []  # Those that carry a count update.
 
     def allocate(self, size: int, kind: int = RESULT) -> Allocation:
         self.allocations.append(Allocation(Ref(self.stop.slot + 1 + len(self.allocations)), kind, size))
@@ -139,15 +131,13 @@ class Launches:
         def launch(**arguments: Passable) -> None:
             bounds = threads, min_blocks_per_sm
             source, words = entry_point(header, function, arguments, tuning, bounds, _NO_COUNT_UPDATE)
-            self.add(source, (grid, 1, 1, threads, 1, 1, shared), [words], cooperative)
+            self.add(Launch(source, (grid, 1, 1, threads, 1, 1, shared), [words], cooperative))
 
         return launch
 
-    def add(
-        self, source: Source, shape: Sequence[Word], parameters: Sequence[list[Word]], cooperative: bool = False
-    ) -> None:
-        """A launch of any kernel. `shape` is its grid, its block and its shared bytes: seven numbers."""
-        self._steps.append(_Step(source, shape, parameters, cooperative))
+    def add(self, launch: Launch) -> None:
+        """A launch of any kernel, with stand-ins among its numbers."""
+        self._steps.append(launch)
 
     def sink(self, capacity: int, counters: Sequence[Counter] = ()) -> Argument:
         return _sink(capacity, counters, self.faults)
@@ -158,19 +148,18 @@ class Launches:
         That runs at the start of launch `on` (0 or -1) if it has no count update yet. Otherwise it gets a launch of its
         own: before all others for 0, else after those listed so far.
         """
-        if on is None or not self._steps or self._steps[on].has_count_update:
+        if on is None or not self._steps or any(step is self._steps[on] for step in self._updating):
             self.kernel("common.cuh", "nothing", 1, 32)()
             if on == 0:
                 self._steps.insert(0, self._steps.pop())
-        index = 0 if on == 0 else -1
+        self._updating.append(step := self._steps[0 if on == 0 else -1])
         update = struct("count_update", rows=rows, to=self.sink(0, counters))
-        self._steps[index].parameters[0][: len(update.words)] = update.words
-        self._steps[index] = self._steps[index]._replace(has_count_update=True)
+        step.parameters[0][: len(update.words)] = update.words
 
     def launches(self) -> list[Launch]:
         return [
             Launch(source, [*map(spelled, shape)], [[*map(spelled, words)] for words in parameters], cooperative)
-            for source, shape, parameters, cooperative, _ in self._steps
+            for source, shape, parameters, cooperative in self._steps
         ]
 
 

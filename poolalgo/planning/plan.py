@@ -1,7 +1,7 @@
 """What a planner works with."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from poolalgo.backends.declarations import Argument
 from poolalgo.backends.dtypes import DType, as_dtype
@@ -26,16 +26,11 @@ a callable from columns to a tuple of columns. It serves many lengths, so it mus
 """
 
 
-class Truncated(Columns):
-    """A host version's columns, cut to the result's capacity from `total` rows."""
+class Truncated(NamedTuple):
+    """A host version's one column, cut to the result's capacity from `total` rows."""
 
+    column: Any
     total: int
-
-    @classmethod
-    def of(cls, columns: Columns, total: int) -> "Truncated":
-        truncated = cls(columns)
-        truncated.total = total
-        return truncated
 
 
 class Plan(Launches):

@@ -6,7 +6,7 @@ from typing import Any
 
 from poolalgo.arrays.checks import whole_number
 from poolalgo.backends.compiler import Source
-from poolalgo.backends.interface import Backend, Shape
+from poolalgo.backends.interface import Backend, Launch, Shape
 from poolalgo.errors import ArgumentError, CudaError
 from poolalgo.planning.layouts import Arrays
 from poolalgo.planning.plan import Plan
@@ -52,7 +52,7 @@ class CompiledKernel:
             else:
                 parameters.append([*itertools.islice(plan.numbers, -(-parameter.size // 8))])
         plan.is_opaque = True
-        plan.add(self._source, [*itertools.islice(plan.numbers, 7)], parameters)
+        plan.add(Launch(self._source, [*itertools.islice(plan.numbers, 7)], parameters))
 
 
 compiled_for = functools.lru_cache(MAX_KERNELS)(CompiledKernel)

@@ -191,9 +191,8 @@ class _Stages:
         spare = self._spare(columns)
         with plan.scope():
             lists, jobs, tiles = self.lists(controls, self.capacity, sort.digits, flat=True)
-            plan.kernel("sort/routes.cuh", "start_flat_sort", 1, 32)(
-                count=sort.items, least=least, controls=2, lists=lists
-            )
+            launch = plan.kernel("sort/routes.cuh", "start_flat_sort", 1, 32)
+            launch(count=sort.items, least=least, controls=2, lists=lists)
             self._sweeps(lists, jobs, tiles, sort.digits, columns, spare, may_cut)
         if may_cut:
             columns = [Move(target, target) for _, target in columns]

@@ -127,9 +127,6 @@ class HostBackend(Backend):
     def foreign_stream(self, stream: Any) -> StreamState:
         raise ArgumentTypeError(f"stream={stream!r} is not a stream of the host back end: make one with Stream()")
 
-    def current_streams(self) -> set[StreamState]:
-        return {self.current_stream()}
-
     @contextlib.contextmanager
     def making_current(self, stream: StreamState, captured: bool) -> Iterator[None]:
         previous, self._thread.stream = self.current_stream(), stream
@@ -140,18 +137,6 @@ class HostBackend(Backend):
 
     def record_event(self, stream: StreamState) -> DeviceEvent:
         return _Past()
-
-    def is_idle(self, stream: StreamState) -> bool:
-        return True
-
-    def wait_on_device(self, stream: StreamState, event: DeviceEvent) -> None:
-        """Everything queued is done already."""
-
-    def refuse_foreign_capture(self, stream: StreamState) -> None:
-        """No other library can capture a host stream."""
-
-    def synchronize(self) -> None:
-        """Everything queued is done already."""
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         return np.empty(size, np.uint8)
@@ -181,9 +166,6 @@ class HostBackend(Backend):
         """Only the pool's own arrays count."""
         return bool(self.base_address_of(array))
 
-    def check_address(self, name: str, address: int) -> None:
-        """The host cannot tell whether an address is valid."""
-
     def set_bytes(self, address: int, value: int, size: int, stream: StreamState) -> None:
         ctypes.memset(address, value, size)
 
@@ -201,10 +183,6 @@ class HostBackend(Backend):
             f"{source.name}: a Kernel needs a GPU, and the pool is on the host: use configure(device=0), "
             "or write this step with transform"
         )
-
-    def catching(self, stream: StreamState) -> contextlib.AbstractContextManager[Callable[[], Any]]:
-        """NumPy's work cannot be held back."""
-        return contextlib.nullcontext(lambda: None)
 
     def build_loop(self, works: Sequence[Any], stream: StreamState, state: int, may_wait: bool) -> Loop:
         return _Loop(works, state)
