@@ -1,15 +1,18 @@
 """What is current, all in one place: each device's pool, the stream of a call, the tag, and the open captures."""
 
+import asyncio
 import atexit
 import contextlib
 import contextvars
+import functools
 import os
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 from poolalgo.backends import devices, observers
-from poolalgo.backends.interface import Backend, StreamState
+from poolalgo.backends.interface import Backend
+from poolalgo.backends.streams import StreamState
 from poolalgo.errors import ArgumentTypeError, StateError
 
 UNTAGGED = "untagged"
@@ -21,17 +24,38 @@ class Capture:
 
     region: Any  # The graphs.Region that its operations are added to.
 
-    def __init__(self, pool: Any, stream: StreamState, home: StreamState, stop: int) -> None:
+    def __init__(self, pool: Any, stream: StreamState, home: StreamState, loop: int) -> None:
         self.thread = threading.get_ident()
         self.pool = pool
         self.stream = stream
         self.home = home
-        self.stop = stop  # The address of the word that ends the graph's loop.
+        self.loop = loop  # The address of the graph's `loop_state`.
         self.objects: list[Any] = []  # What the graph must keep alive,
         self.blocks: list[Any] = []  # and the blocks that it must keep in use.
+        self.tensors: list[Any] = []  # Those that it writes.
         self.earlier: set[int] = set()  # The addresses that were in use when it began.
 
 
+class Scope:
+    """A `with stream:` block. One in an asyncio task belongs to that task and its children, any other to its thread."""
+
+    is_open = True
+
+    def __init__(self, backend: Backend, stream: StreamState) -> None:
+        self.thread = threading.get_ident()
+        self.switch = functools.partial(backend.making_current, stream, stream in captures)
+
+
+class _ThreadState(threading.local):
+    scopes: tuple[Scope, ...] = ()
+
+    def __init__(self) -> None:
+        self.switched: list[tuple[Scope, Any]] = []  # The scopes that CuPy's and PyTorch's current streams reflect.
+
+
+_thread = _ThreadState()
+_task_scopes = contextvars.ContextVar[tuple[Scope, ...]]("poolalgo_scopes", default=())
+scopes_in_tasks: set[Scope] = set()  # While there are any, the current stream can change at any `await`.
 pools: dict[int | str, Any] = {}  # Each device's open PoolCore.
 captures: dict[StreamState, Capture] = {}  # Of all threads, by private stream. A device-wide wait would break them.
 current_tag = contextvars.ContextVar("poolalgo_tag", default=UNTAGGED)
@@ -60,8 +84,48 @@ def refuse_in_capture(what: str) -> None:
         raise StateError(f"{what} cannot be recorded in a graph: move it out of the function given to capture")
 
 
+def home_of(stream: StreamState) -> StreamState:
+    """The stream itself or, if it is being captured, the one that the graph's first replay follows."""
+    return capture.home if (capture := captures.get(stream)) else stream
+
+
+def open_scopes() -> list[Scope]:
+    """Those around the code that is running, the outermost first."""
+    thread = threading.get_ident()
+    return [scope for scope in (*_thread.scopes, *_task_scopes.get()) if scope.is_open and scope.thread == thread]
+
+
+def enter(scope: Scope) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        _thread.scopes = (*(each for each in _thread.scopes if each.is_open), scope)
+    else:
+        scopes_in_tasks.add(scope)
+        _task_scopes.set((*(each for each in _task_scopes.get() if each.is_open), scope))
+    follow()
+
+
+def leave(scope: Scope) -> None:
+    scope.is_open = False
+    follow()
+    scopes_in_tasks.discard(scope)
+
+
+def follow() -> None:
+    """Make this task's stream current. Other libraries keep theirs by thread, and nothing tells of a task switch."""
+    wanted, switched = open_scopes(), _thread.switched
+    while [scope for scope, _ in switched] != wanted[: len(switched)]:
+        switched.pop()[1].__exit__(None, None, None)
+    for scope in wanted[len(switched) :]:
+        (switch := scope.switch()).__enter__()
+        switched.append((scope, switch))
+
+
 def stream_for(backend: Backend, given: Any) -> StreamState:
     """The stream on which a call with this `stream=` queues its work."""
+    if scopes_in_tasks:
+        follow()
     stream = backend.current_stream() if given is None else backend.stream_of(given)
     if captures and (capture := this_threads_capture() or captures.get(stream)):
         if stream is not capture.stream and stream is not capture.home:

@@ -1,42 +1,34 @@
 """Streams and events."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
 from poolalgo import context
-from poolalgo.backends.interface import Backend, DeviceEvent, StreamState
-from poolalgo.context import captures, refuse_in_capture, stream_for
+from poolalgo.backends.interface import Backend
+from poolalgo.backends.streams import Point, StreamState
+from poolalgo.context import Scope, captures, refuse_in_capture, stream_for
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
-
-
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.blocks: list[contextlib.AbstractContextManager[None]] = []
-
-
-_entered = _Entered()
 
 
 class Event:
     """A point in a stream, made by `Stream.record`."""
 
     _backend: Backend
-    _event: DeviceEvent
+    _point: Point
 
     def __init__(self) -> None:
         raise ArgumentTypeError("make an Event with Stream.record()")
 
     def done(self) -> bool:
         """Whether the work before it has ended. Never waits."""
-        return self._event.done()
+        return self._point.event.done()
 
     def synchronize(self) -> None:
-        """Wait for the work before it, and raise any fault."""
+        """Wait for the work before it, and raise any fault in it."""
         refuse_in_capture("synchronize")
-        self._backend.wait(self._event, "synchronize")
-        self._backend.faults.raise_pending()
+        self._backend.wait(self._point.event, "synchronize")
+        self._backend.faults.raise_before(self._point)
 
 
 class Stream:
@@ -49,8 +41,14 @@ class Stream:
     def __init__(self, name: str | None = None, *, priority: int = 0) -> None:
         if not isinstance(name, str | None) or not isinstance(priority, int):
             raise ArgumentTypeError(f"Stream takes a str as name and an int as priority, not {name!r} and {priority!r}")
-        self._backend = context.current_backend()
-        self._state = self._backend.new_stream(name, priority)
+        backend = context.current_backend()
+        tenancy = backend.new_stream(name, priority)
+        self._take(backend, tenancy.stream)
+
+    def _take(self, backend: Backend, state: StreamState) -> None:
+        self._backend, self._state = backend, state
+        self._tenancy = state.tenancy and state.tenancy()  # The stream is not let again while this lives.
+        self._entered: dict[Scope, set[StreamState]] = {}  # Each open `with`, and the streams that it replaced.
 
     @property
     def name(self) -> str:
@@ -58,31 +56,47 @@ class Stream:
         return self._state.name
 
     def __enter__(self) -> Self:
-        block = self._current(ordered=True)
-        block.__enter__()
-        _entered.blocks.append(block)
+        self._enter(ordered=True)
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        _entered.blocks.pop().__exit__(None, None, None)
+        ours = [scope for scope in context.open_scopes() if scope in self._entered]
+        self._leave((ours or list(self._entered))[-1])  # An async generator may be closed by another task.
 
     @contextlib.contextmanager
     def unordered(self) -> Iterator[Self]:
         """Make it current with no ordering, so that its work can overlap with the other stream's."""
-        with self._current(ordered=False):
+        scope = self._enter(ordered=False)
+        try:
             yield self
+        finally:
+            self._leave(scope)
 
-    @contextlib.contextmanager
-    def _current(self, ordered: bool) -> Iterator[None]:
+    def _enter(self, ordered: bool) -> Scope:
+        """Streams are ordered before they are switched, so that Ctrl-C at any point leaves no work out of order."""
         backend = self._backend
         state = stream_for(backend, self)
         replaced = backend.current_streams() if ordered and state not in captures else set()
         for other in replaced:
             backend.order(state, other)
-        with backend.making_current(state, state in captures):
-            yield
-        for other in replaced:
-            backend.order(other, state)
+        scope = Scope(backend, state)
+        self._entered[scope] = replaced
+        try:
+            context.enter(scope)
+        except BaseException:
+            self._leave(scope)
+            raise
+        return scope
+
+    def _leave(self, scope: Scope) -> None:
+        backend, replaced = self._backend, self._entered.pop(scope)
+        try:
+            for other in replaced:
+                backend.order(other, self._state)
+        finally:
+            context.leave(scope)
+        for other in backend.current_streams() - replaced if replaced else ():  # PyTorch may have started meanwhile.
+            backend.order(other, self._state)
 
     def wait(self, stream_or_event: Any) -> None:
         """Make later work wait, on the device, for an Event or for what a stream has been given so far."""
@@ -91,16 +105,16 @@ class Stream:
             other = stream_or_event._backend
             if type(other) is not type(self._backend):
                 raise ArgumentError(f"a stream on device {self._backend.device} cannot wait on device {other.device}")
-            event = (stream_or_event.record() if isinstance(stream_or_event, Stream) else stream_or_event)._event
+            point = (stream_or_event.record() if isinstance(stream_or_event, Stream) else stream_or_event)._point
         else:
-            event = self._backend.record_event(self._backend.foreign_stream(stream_or_event))
-        self._backend.wait_on_device(self._state, event)
+            point = self._backend.faults.point(self._backend.foreign_stream(stream_or_event))
+        self._backend.faults.follow(self._state, point)
 
     def record(self) -> Event:
         """An Event after the work so far."""
         refuse_in_capture("Stream.record")
         event = Event.__new__(Event)
-        event._backend, event._event = self._backend, self._backend.record_event(self._state)
+        event._backend, event._point = self._backend, self._backend.faults.point(self._state)
         return event
 
     def keep(self, x: Any) -> None:
@@ -115,7 +129,7 @@ class Stream:
         return self._backend.is_idle(self._state)
 
     def synchronize(self) -> None:
-        """Wait for its work, and raise any fault."""
+        """Wait for its work, and raise any fault in that or in what it has waited for."""
         refuse_in_capture("synchronize")
         self.record().synchronize()
 
@@ -134,13 +148,10 @@ class Stream:
         return f"<Stream {self.name!r} on device {self._backend.device}>"
 
 
-def _wrap(backend: Backend, state: StreamState) -> Stream:
-    stream = Stream.__new__(Stream)
-    stream._backend, stream._state = backend, state
-    return stream
-
-
 def current_stream() -> Stream:
     """The stream that `stream=None` means: CuPy's current one."""
     backend = context.current_backend()
-    return _wrap(backend, backend.current_stream())
+    context.follow()
+    stream = Stream.__new__(Stream)
+    stream._take(backend, backend.current_stream())
+    return stream

@@ -1,22 +1,20 @@
-"""Run mixed, checked work on many threads and streams in a fixed pool, and see that memory stays flat."""
+"""Long runs with checked results: mixed work on many threads and streams, a server loop, and random interrupts."""
 
 import argparse
-import gc
-import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import poolalgo as pa
+from profiling import interrupt_soak, server_soak
+from profiling.readings import Reading, problems
 
 THREADS = 8
 PHASES = 4  # Memory is read after each. Caches fill during the first half, and must not grow in the second.
 POOL_BYTES = 128 << 20
-MAX_HOST_GROWTH = 32 << 20
 MAX_EAGER_ITEMS, MAX_GRAPH_ITEMS, MAX_TIMES = 100_000, 2000, 1000
 CALLS_PER_STEP = 8
 BINS = 256
@@ -64,31 +62,6 @@ def one_round(rng: np.random.Generator, own: pa.Stream, other: pa.Stream, sizes:
             raise AssertionError(f"a wrong result for {n} items")
 
 
-class Reading(NamedTuple):
-    in_use: int
-    reserved: int | None
-    driver_allocations: int | None  # Pinned memory counts here too.
-    host: int
-    device: int  # In use by all processes, so it is shown and not judged.
-
-    @classmethod
-    def of(cls, pool: pa.Pool) -> "Reading":
-        gc.collect()
-        stats = pool.stats()
-        host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        free, total = (0, 0) if pool.device == "cpu" else pool.xp.cuda.runtime.memGetInfo()
-        return cls(stats.in_use, stats.reserved, stats.driver_allocations, host, total - free)
-
-
-def problems(middle: Reading, end: Reading) -> list[str]:
-    found = {
-        f"{end.in_use} bytes are still in use": end.in_use > 0,
-        "the pool took more from the driver": end[1:3] != middle[1:3],
-        f"host memory grew by {(end.host - middle.host) >> 20} MiB": end.host - middle.host > MAX_HOST_GROWTH,
-    }
-    return [problem for problem, is_so in found.items() if is_so]
-
-
 def soak(pool: pa.Pool, executions: int, seed: int) -> list[Reading]:
     per_phase = -(-executions // (PHASES * THREADS * CALLS_PER_STEP))  # Steps of each thread.
     times = min(max(per_phase // 4, 1), MAX_TIMES)
@@ -118,19 +91,27 @@ def soak(pool: pa.Pool, executions: int, seed: int) -> list[Reading]:
     return readings
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m profiling.soak", description=__doc__)
-    parser.add_argument("--executions", type=int, default=10**7, help="algorithm runs, replays included")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if options.executions < 1 or options.seed < 0:
-        parser.error("--executions must be above 0, and --seed not below it")
+def mixed(executions: int, seed: int) -> list[str]:
     with pa.configure(POOL_BYTES) as pool:
         pa.zeros(POOL_BYTES, "u1")  # On the host back end, pages count as host memory only once they are touched.
         pool.trim()
-        readings = soak(pool, options.executions, options.seed)
-    found = problems(readings[PHASES // 2 - 1], readings[-1])
-    print(pool.stats(), "; ".join(found) or "every result was right, and memory stayed flat", sep="\n")
+        readings = soak(pool, executions, seed)
+    print(pool.stats())
+    return problems(readings[PHASES // 2 - 1], readings[-1])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m profiling.soak", description=__doc__)
+    parser.add_argument("--executions", type=int, default=10**7, help="algorithm runs, replays included")
+    parser.add_argument("--requests", type=int, default=100_000, help="of the server loop")
+    parser.add_argument("--interrupts", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if min(vars(options).values()) < 0:
+        parser.error("no number may be below 0; a count of 0 leaves that part out")
+    parts = (mixed, options.executions), (server_soak.run, options.requests), (interrupt_soak.run, options.interrupts)
+    found = [problem for run, count in parts if count for problem in run(count, options.seed)]
+    print("; ".join(found) or "every result was right, and memory stayed flat")
     return bool(found)
 
 

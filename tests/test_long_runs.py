@@ -13,7 +13,7 @@ import pytest
 import poolalgo as pa
 from poolalgo.dispatch import call
 from poolalgo.memory import cache
-from profiling import soak
+from profiling import server_soak, soak
 from tests.support import assert_same, held, on_gpu
 
 MiB = 2**20
@@ -332,3 +332,11 @@ def test_a_short_soak_checks_its_results(monkeypatch, spoiled):
         first, *_, last = soak.soak(pool, executions=1000, seed=0)
         assert not soak.problems(first._replace(host=last.host), last)
         assert soak.problems(first, last._replace(in_use=256, host=2**40))[0] == "256 bytes are still in use"
+
+
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_a_short_server_loop_fails_just_the_bad_requests(monkeypatch, spoiled):
+    monkeypatch.setattr(server_soak, "BAD_SHARE", 0.1)
+    if spoiled:
+        monkeypatch.setattr(server_soak, "serve", lambda table, indices: None)
+    assert any("wrong" in problem for problem in server_soak.run(400, seed=0)) == spoiled

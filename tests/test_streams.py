@@ -1,5 +1,8 @@
 """Streams, events, and the lifetime of memory across them."""
 
+import asyncio
+import contextlib
+import contextvars
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -234,3 +237,58 @@ def test_a_block_outlives_the_stream_that_it_came_from(pool, x):
 def test_bad_arguments(call):
     with pytest.raises(pa.ArgumentTypeError):
         call()
+
+
+def test_dropped_streams_serve_again_with_their_blocks(pool):
+    states = set()
+    for request in range(300):
+        with pa.Stream(f"request {request}").unordered() as stream:
+            states.add(stream._state)
+            result = pa.full(100, request)
+            assert pa.to_host(result)[0] == request
+    stats = pool.stats()
+    assert len(states) <= 3 and stats.allocations - stats.cache_hits <= 6
+    assert stats.by_stream == {"request 299": 1024}
+
+
+def test_a_stream_is_not_let_again_while_anything_names_it(pool):
+    with pa.Stream("first"):
+        named, x = pa.current_stream(), pa.empty(256, "u1")
+    others = [pa.Stream() for _ in range(100)]
+    assert named not in others and named.name == "first"
+    del named, others
+    assert pa.Stream("second").name == "second" and pool.stats().by_stream == {"first": x.nbytes}
+
+
+def test_each_asyncio_task_keeps_its_own_stream(pool):
+    xp, default = pool.xp, pa.current_stream()
+    pa.to_host(xp.asarray(xp.sum(pa.full(1000, 1)))), pa.to_host(pa.reduce(pa.full(1000, 1)))
+
+    async def request(value, busy):
+        with pa.Stream().unordered() as stream:
+            with held() if busy else contextlib.nullcontext():
+                x = pa.full(1000, value)
+                await asyncio.sleep(0)
+                totals = xp.asarray(xp.sum(x)), pa.reduce(x)
+                await asyncio.sleep(0)
+                assert pa.current_stream() == stream
+            return (await pa.fetch(totals), await asyncio.create_task(current()) == stream)
+
+    async def current():
+        return pa.current_stream()
+
+    async def main():
+        return await asyncio.gather(request(1, True), request(2, False), current())
+
+    assert asyncio.run(main()) == [((1000, 1000), True), ((2000, 2000), True), default]
+    assert pa.current_stream() == default
+
+
+def test_a_block_outside_any_task_holds_for_its_thread(pool):
+    async def current():
+        return pa.current_stream()
+
+    with asyncio.Runner() as runner:
+        runner.get_loop()
+        with pa.Stream() as stream:
+            assert runner.run(current()) == stream == contextvars.Context().run(pa.current_stream)

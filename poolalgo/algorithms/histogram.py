@@ -11,7 +11,7 @@ from poolalgo.algorithms.operators import usual_result
 from poolalgo.arrays.checks import whole_number
 from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, struct
-from poolalgo.backends.dtypes import DType, c_name, is_float
+from poolalgo.backends.dtypes import DType, c_name, is_float, is_mixed_64
 from poolalgo.backends.faults import Fault
 from poolalgo.dispatch.call import is_scalar
 from poolalgo.errors import ArgumentError
@@ -63,6 +63,7 @@ def _bincount(plan: Plan, values: Table, weights: Table | None, length: int, ask
     columns = (column.bits,) if weights is None else (column.bits, weights.single())
     usual = np.dtype(np.int64) if weights is None else usual_result("sum", weights.dtypes[0])
     (dtype,) = plan.dtypes([usual], asked)
+    plan.faults()
     sign = sign_bit(column.dtype)
     bins = struct("index_bins", bins=length, limit=min(length, sign or length), sign=sign)
     inputs = Table("values", columns, plan.rows(values, weights))
@@ -93,8 +94,12 @@ def _equal_histogram(plan: Plan, values: Table, count: int, ends: tuple[Any, ...
 
 def _edge_histogram(plan: Plan, values: Table, edges: Table, asked: Any) -> HostVersion:
     column = edges.single()
+    plan.faults()
     common = np.result_type(comparable(_samples(values).dtype), comparable(column.dtype))
     common = np.dtype(np.float32) if common == np.float16 else common
+    name, size = c_name(common), common.itemsize
+    if is_mixed_64(values.dtypes[0], column.dtype):
+        common, name, size = np.dtype(object), "any_integer", 16
     if column.capacity > MAX_BINS + 1:
         raise ArgumentError(f"bins has {column.capacity} edges; give at most {MAX_BINS + 1}")
     count = max(column.capacity - 1, 0)
@@ -103,8 +108,8 @@ def _edge_histogram(plan: Plan, values: Table, edges: Table, asked: Any) -> Host
         sink, (result,) = plan.dynamic_result(count, Form.of(dtype))
     else:
         sink, result = plan.sink(count), plan.result(Form.of(dtype), Length(count))
-    bins = struct(f"edge_bins<{c_name(common)}, {c_name(column.dtype)}>", entries=edges.length, edges=column)
-    _count(plan, bins, values, result, sink, (count + count // 32) * common.itemsize)
+    bins = struct(f"edge_bins<{name}, {c_name(column.dtype)}>", entries=edges.length, edges=column)
+    _count(plan, bins, values, result, sink, (count + count // 32) * size)
 
     def on_host(note: Note, values: Columns, edges: Columns) -> list[Columns]:
         if len(edges[0]) < 2:

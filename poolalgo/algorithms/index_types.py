@@ -31,5 +31,5 @@ def valid_indices(note: Note, indices: NDArray[Any], limit: int) -> NDArray[np.b
     """Which lie in 0..limit-1. The first that does not is noted as a fault."""
     valid: NDArray[np.bool_] = (indices >= 0) & (indices < limit)
     if not valid.all():
-        note(Fault.INDEX, indices[~valid][0])
+        note(Fault.INDEX, indices[~valid][0], limit)
     return valid

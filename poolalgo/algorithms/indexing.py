@@ -87,7 +87,7 @@ class _Indices:
         self._most = rows.capacity * per_row
         items: dict[str, Any] = {"items": column.flat.bits, "sign_bit": sign_bit(column.dtype), "limit": limit}
         kind = f"index_list<u{8 * column.dtype.itemsize}>"
-        self.argument = struct(kind, rows=rows, per_row=per_row, **items, faults=plan.faults)
+        self.argument = struct(kind, rows=rows, per_row=per_row, **items, faults=plan.faults())
 
     def launch(self, function: str, items: int, **arguments: Passable) -> None:
         """A kernel that handles that many `items` for each index."""

@@ -12,7 +12,7 @@ from poolalgo.algorithms.ordering import host_radix_keys, row_order
 from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, Passable, struct
-from poolalgo.backends.dtypes import DType
+from poolalgo.backends.dtypes import DType, is_mixed_64
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import moves
 from poolalgo.planning.operands import WORD_SIZES, Form, Table
@@ -62,10 +62,9 @@ def searchsorted(
     return call.run(_searchsorted, out, side, dtype)
 
 
-def _order(keys: Table, descending: bool) -> Argument:
+def _limit_columns(keys: Table) -> None:
     if len(keys.columns) > MAX_KEY_COLUMNS:
         raise ArgumentError(f"{keys.name} has {len(keys.columns)} columns; give keys of at most {MAX_KEY_COLUMNS}")
-    return row_order(keys.dtypes, descending)
 
 
 def _key_bytes(keys: Table) -> int:
@@ -98,7 +97,8 @@ def _merge(plan: Plan, a: Table, b: Table, *rest: Any) -> HostVersion:
             if x.row_shape != y.row_shape:
                 raise ArgumentError(f"{left.name} has shape {x.shape} and {right.name} {y.shape}; rows must be alike")
     a_rows, b_rows = plan.rows(a, *values[:1]), plan.rows(b, *values[1:])
-    order = _order(a, descending)
+    _limit_columns(a)
+    order = row_order(a.dtypes, descending)
     sides = struct("merge_sides<{order}, {a}>", order=order, a=a.bits, b=b.bits, a_rows=a_rows, b_rows=b_rows)
     capacity, is_vector = a_rows.capacity + b_rows.capacity, bool(a_rows.counts or b_rows.counts)
     sink, results = plan.dynamic_result(capacity, *(left.form for left, _ in pairs), is_vector=is_vector)
@@ -140,6 +140,8 @@ def _movers(a: Table, b: Table, out: Table) -> list[Argument]:
 
 
 def _common_dtype(key: DType, query: DType) -> DType:
+    if is_mixed_64(key, query):  # Compared by their signs first, and then by their bits.
+        return np.dtype(np.uint64)
     try:
         return np.promote_types(key, query)
     except TypeError:
@@ -156,20 +158,31 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, asked: Any
     dtypes = [_common_dtype(*pair) for pair in zip(keys.dtypes, queries.dtypes, strict=True)]
     dtype = index_dtype(plan, asked, keys.length.capacity)
     result = plan.result(Form.of(dtype, row_shape=shape[1:]), queries.length, over_any=[queries], is_0d=not shape)
-    keys, queries = (
-        table.with_columns([moves.converted(plan, table.length, c, d).flat for c, d in zip(table, dtypes, strict=True)])
-        for table in (keys, queries)
-    )
+    with_signs = list(map(is_mixed_64, keys.dtypes, queries.dtypes))
+    _limit_columns(keys)
+
+    def comparable(table: Table) -> Table:
+        columns = []
+        for column, common, has_signs in zip(table, dtypes, with_signs, strict=True):
+            columns += [moves.signs(plan, table.length, column).flat] if has_signs else []
+            columns.append(moves.converted(plan, table.length, column, common).flat)
+        return table.with_columns(columns)
+
+    def comparable_on_host(table: Columns) -> NDArray[Any]:
+        pairs = [(x >= 0, x.astype(d))[not signs :] for x, d, signs in zip(table, dtypes, with_signs, strict=True)]
+        return _host_keys(tuple(column.ravel() for pair in pairs for column in pair))
+
+    keys, queries = comparable(keys), comparable(queries)
     levels = (SEARCH_HEAP_BYTES // max(_key_bytes(keys), 4)).bit_length() - 1
     width, min_blocks_per_sm = math.prod(shape[1:]), SEARCH_BLOCKS_PER_SM.get(max(_key_bytes(keys), 4), 1)
     grid = plan.grid(queries.length.capacity * width, SEARCH_THREADS * SEARCH_ITEMS, min_blocks_per_sm)
     tuning: list[int | str] = [SEARCH_ITEMS, levels, side == "right", "u32" if keys.length.capacity < 2**32 else "u64"]
     launch = plan.kernel("searchsorted.cuh", "searchsorted", grid, SEARCH_THREADS, tuning, min_blocks_per_sm)
-    among = {"sorted_rows": keys.length, "sorted": keys.bits, "order": _order(keys, False)}
+    among = {"sorted_rows": keys.length, "sorted": keys.bits, "order": row_order(keys.dtypes)}
     launch(**among, rows=queries.length, width=width, queries=queries.bits, out=result.columns[0].flat.bits)
 
     def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:
-        among, wanted = (_host_keys(tuple(c.astype(d).ravel() for c, d in zip(t, dtypes, strict=True))) for t in tables)
+        among, wanted = map(comparable_on_host, tables)
         return [(np.searchsorted(among, wanted, side).astype(dtype).reshape(tables[1][0].shape),)]
 
     return on_host

@@ -138,6 +138,7 @@ def _offsets(plan: Plan, counts: Table, asked: DType | None) -> HostVersion:
 
 def plan_offsets(plan: Plan, counts: Table, into: Column, sink: Argument | None = None) -> None:
     """Write 0 and the running sums of `counts` to `into`. A negative count is a fault, and counts as 0."""
+    plan.faults()
     rows, wide = counts.length, [np.dtype(np.uint64)]
     tiling = _tiling(MIN_BLOCKS_PER_SM, counts.dtypes, wide, [into.dtype])
     launch = single_pass(plan, "scan.cuh", "offsets", tiling, Length(rows.capacity + 1, rows.counts), wide)

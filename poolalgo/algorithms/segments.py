@@ -65,7 +65,7 @@ class Segments:
         given = offsets[0].astype(np.int64) if len(offsets[0]) else np.zeros(1, np.int64)
         bad = (given[:-1] < 0) | (given[:-1] > given[1:]) | (given[1:] > rows)
         if bad.any():
-            note(Fault.OFFSETS, int(bad.argmax()))
+            note(Fault.OFFSETS, int(bad.argmax()), rows)
         bounds: NDArray[np.int64] = np.maximum.accumulate(given.clip(0, rows))
         return bounds
 
@@ -78,10 +78,10 @@ def find_segments(plan: Plan, first: Table, offsets: Table | None, rows: Length)
     if len(shapes[0]) == 2:
         if offsets is not None:
             raise ArgumentError(f"{first.name} is 2-D, so its rows are the segments: ravel it, or leave out segments")
-        return Segments(rows, None, shapes[0][1], plan.faults)
+        return Segments(rows, None, shapes[0][1], plan.faults(are_possible=False))
     if offsets is None:
         return None
     column = offsets.single(kinds="iu")
     if not (column.capacity or offsets.length.counts):
         raise ArgumentError(f"{offsets.name} is empty, and must be one longer than the number of segments: pass [0]")
-    return Segments(rows, offsets, None, plan.faults)
+    return Segments(rows, offsets, None, plan.faults())

@@ -71,6 +71,10 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, st
         start, second = wide.type(dtype.type(start)), wide.type(dtype.type(start + step))
         step = second - start
     else:
+        limits = np.iinfo(dtype)
+        for value in (start, start + step)[:n]:  # Later ones wrap around, in NumPy too.
+            if not limits.min <= value <= limits.max:
+                raise ArgumentError(f"arange would hold {value}, which is no value of {dtype}: choose another dtype")
         wide, start, step = np.dtype(np.uint64), start % 2**64, step % 2**64
     call.scalar("start", start)
     call.scalar("step", step)

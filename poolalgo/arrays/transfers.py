@@ -10,8 +10,10 @@ import numpy as np
 
 from poolalgo.arrays.copying import copy_with
 from poolalgo.arrays.uploads import bytes_of
-from poolalgo.backends.interface import Array, Backend, DeviceEvent, StreamState
-from poolalgo.context import refuse_in_capture, stream_for
+from poolalgo.backends.interface import Array, Backend
+from poolalgo.backends.ledger import Share
+from poolalgo.backends.streams import Point, StreamState
+from poolalgo.context import follow, refuse_in_capture, stream_for
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.pool import PoolCore, current_core
@@ -24,7 +26,8 @@ class Future:
 
     _backend: Backend
     _staging: Staging
-    _event: DeviceEvent
+    _point: Point
+    _share: Share
     _transfers: list[Transfer]
     _assemble: Callable[[], Any]
     _seen_done = False
@@ -34,11 +37,11 @@ class Future:
 
     def done(self) -> bool:
         """Whether `result` would return at once."""
-        self._seen_done = self._seen_done or self._event.done()
+        self._seen_done = self._seen_done or self._point.event.done()
         return self._seen_done
 
     def result(self, timeout: float | None = None) -> Any:
-        """Wait at most `timeout` seconds, raise any fault, and return the NumPy copy."""
+        """Wait at most `timeout` seconds, and return the NumPy copy, or raise a fault that came before the fetch."""
         if not isinstance(timeout, numbers.Real | None):
             raise ArgumentTypeError(f"timeout={timeout!r} is not a number of seconds")
         return self._result("Future.result", timeout)
@@ -48,17 +51,18 @@ class Future:
         if self._seen_done:  # It cannot wait, so an audit must not list it.
             self._backend.release_kept()
         else:
-            self._backend.wait(self._event, what, timeout)
+            self._backend.wait(self._point.event, what, timeout)
             self._seen_done = True
         for transfer in self._transfers:
             self._staging.finish(transfer)
-        self._backend.faults.raise_pending()
+        self._backend.faults.raise_before(self._point, self._share)
         return self._assemble()
 
     def __await__(self) -> Generator[Any, None, Any]:
         start = time.perf_counter()
         while not self.done():
             yield from asyncio.sleep(min((time.perf_counter() - start) / 10, 5e-3)).__await__()
+        follow()
         return self.result()
 
 
@@ -75,7 +79,7 @@ def fetch(x: Any, *, stream: Any = None) -> Future:
         future._transfers += core.staging.download(backend.address_of(array), bytes_of(into), state, core.cache)
 
     future._assemble = _queue(core, x, state, stream, download)
-    future._event = backend.record_event(state)
+    future._point, future._share = backend.faults.fetch_point(state)
     return future
 
 
@@ -100,8 +104,9 @@ def to_host(x: Any, *, stream: Any = None) -> Any:
         backend.copy_bytes(into.ctypes.data, backend.address_of(array), into.nbytes, state)
 
     assemble = _queue(core, trimmed(x), state, stream, download)
-    backend.wait(backend.record_event(state), "to_host")
-    backend.faults.raise_pending()
+    point = backend.faults.point(state)
+    backend.wait(point.event, "to_host")
+    backend.faults.raise_before(point)
     return assemble()
 
 

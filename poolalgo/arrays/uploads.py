@@ -7,7 +7,8 @@ import numpy as np
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.foreign import is_tensor, tensor_layout
 from poolalgo.backends.host import backend as host
-from poolalgo.backends.interface import Array, StreamState
+from poolalgo.backends.interface import Array
+from poolalgo.backends.streams import StreamState
 from poolalgo.context import refuse_in_capture
 from poolalgo.errors import ArgumentError, PoolalgoError
 from poolalgo.memory.pool import PoolCore

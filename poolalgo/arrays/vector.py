@@ -1,5 +1,6 @@
 """An array whose length lives on the device."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any, NoReturn, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from poolalgo.arrays.checks import device_array, whole_number
 from poolalgo.arrays.copying import copy_with, extend_with
-from poolalgo.arrays.transfers import read_count
+from poolalgo.arrays.transfers import read_count, to_host
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.interface import Array, Shape
 from poolalgo.context import refuse_in_capture, stream_for
@@ -15,6 +16,8 @@ from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.memory.pool import current_core
 from poolalgo.storage import HEADER, HEADER_BYTES, Rows, VectorBase
+
+_ROW_SHAPE = "poolalgo.row_shape"
 
 
 class Vector(VectorBase):
@@ -73,7 +76,8 @@ class Vector(VectorBase):
 
     @property
     def dtype(self) -> Any:
-        return self._each(lambda column: column.dtype)
+        """That of its items, or a tuple of them. If rows have a shape, it carries that along to `Vector`."""
+        return self._each(lambda x: np.dtype(x.dtype, metadata={_ROW_SHAPE: x.shape[1:]}) if x.ndim > 1 else x.dtype)
 
     def clear(self, *, stream: Any = None) -> None:
         """Set `count` and `dropped` to 0."""
@@ -84,6 +88,7 @@ class Vector(VectorBase):
         core.clear(backend.address_of(rows.header), HEADER_BYTES, state)
         if rows.users_count is not None:
             core.clear(backend.address_of(rows.users_count), 8, state)
+            core.wrote([rows.users_count], state)
         core.keep(rows.memory, state)
 
     def extend(self, x: Any, *, stream: Any = None) -> None:
@@ -137,7 +142,22 @@ class Vector(VectorBase):
             "or v.count and v.data to stay on the device"
         )
 
-    __len__ = __bool__ = __array__ = __dlpack__ = _refuse
+    __len__ = __bool__ = __array__ = __dlpack__ = __dlpack_device__ = _refuse
+
+    def __copy__(self) -> Self:
+        """Another name for the same rows."""
+        return self._over(self._rows, self._indices, self._is_tuple)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It waits. Pickles outlive releases, so they name only this class."""
+        rows, dropped = to_host((self, self.dropped))
+        dtype = self._each(lambda column: np.dtype((column.dtype, column.shape[1:])))
+        return type(self), (self.capacity, dtype), (rows, int(dropped), self._rows.raises)
+
+    def __setstate__(self, state: tuple[Any, int, bool]) -> None:
+        rows, dropped, self._rows.raises = state
+        self.extend(rows)
+        copy_with(ArrayCall("copy", None), np.int64(dropped), self.dropped)
 
     def __repr__(self) -> str:
         dtypes = ", ".join(str(self._rows.columns[index].dtype) for index in self._indices)
@@ -157,7 +177,12 @@ def _raises(on_overflow: str) -> bool:
 
 
 def _item(dtype: Any) -> tuple[DType, Shape]:
-    """A subarray dtype, such as np.dtype("(3,)f4"), gives a column of rows."""
+    """A subarray dtype, such as "(3,)f4", gives a column of rows."""
+    if isinstance(dtype, str):
+        with contextlib.suppress(TypeError, ValueError):  # `as_dtype` says what is wrong.
+            dtype = np.dtype(dtype) if np.dtype(dtype).subdtype else dtype
+    if isinstance(dtype, np.dtype) and dtype.metadata and _ROW_SHAPE in dtype.metadata:
+        return as_dtype(dtype), dtype.metadata[_ROW_SHAPE]
     if isinstance(dtype, np.dtype) and dtype.subdtype:
         return as_dtype(dtype.subdtype[0]), dtype.subdtype[1]
     return as_dtype(dtype), ()

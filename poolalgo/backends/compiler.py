@@ -17,6 +17,7 @@ from poolalgo.errors import CompileError
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
 CACHE_BYTES = 1 << 30
+_warming = threading.Lock()
 _INCLUDED = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 
@@ -56,10 +57,16 @@ def include_directories(source: Source) -> list[str]:
     from cuda.cccl import headers
     from cuda.pathfinder import find_nvidia_header_directory
 
-    directories = [INCLUDE, Path(headers.__file__).parent / "include"]
+    directories: list[Any] = [INCLUDE, Path(headers.__file__).parent / "include"]
     if source.users:
-        directories += [find_nvidia_header_directory("cudart"), Path.cwd()]
+        directories += [find_nvidia_header_directory("cudart"), _working_directory()]
     return [str(directory) for directory in directories if directory]
+
+
+def _working_directory() -> Path | None:
+    with contextlib.suppress(FileNotFoundError):  # It has been deleted.
+        return Path.cwd()
+    return None
 
 
 @functools.cache
@@ -71,7 +78,7 @@ def versions() -> str:
 
 
 def _cached(source: Source, architecture: int) -> Cubin:
-    parts = (versions(), options(source, architecture), source, _included_text(source.text, Path.cwd(), {}))
+    parts = (versions(), options(source, architecture), source, _included_text(source.text, Path(), {}))
     key = hashlib.sha256(repr(parts).encode()).hexdigest()
     # The cache only saves time: one that is unreadable, read-only or damaged costs a compile.
     with contextlib.suppress(OSError):
@@ -104,9 +111,19 @@ def _included_text(text: str, beside: Path, seen: dict[Path, str]) -> list[str]:
     return list(seen.values())
 
 
+@functools.cache
+def _warm_up(architecture: int) -> None:
+    """During a process's first compile, NVRTC 13.0 takes over SIGINT and SIGTERM and exits on them. Keep it short."""
+    from cuda.core import Program, ProgramOptions
+
+    Program("__global__ void k() {}", "c++", ProgramOptions(arch=f"sm_{architecture}")).compile("cubin")
+
+
 def _compile(source: Source, architecture: int) -> Cubin:
     from cuda.core import Program, ProgramOptions
 
+    with _warming:
+        _warm_up(architecture)
     chosen = ProgramOptions(name="kernel.cu", include_path=include_directories(source), **options(source, architecture))
     try:
         code = Program(source.text, "c++", chosen).compile("cubin", name_expressions=[source.name])

@@ -1,6 +1,7 @@
 """The one place that chooses between the back ends."""
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
@@ -16,6 +17,7 @@ INSTALL = 'pip install ".[cu13]" in a clone of poolalgo'
 _backends: dict[int | str, Backend] = {}
 _lock = threading.Lock()
 _forked = False
+_pid = os.getpid()
 
 
 @functools.cache
@@ -80,5 +82,12 @@ def _after_fork() -> None:
     cuda.cache_clear()
 
 
-atexit.register(abandon_gpus, _backends)
+def _at_exit() -> None:
+    abandon_gpus(_backends)
+    for backend in list(_backends.values()) if os.getpid() == _pid else ():  # A forked child has its parent's.
+        with contextlib.suppress(CudaError):
+            backend.faults.print_unraised()
+
+
+atexit.register(_at_exit)
 os.register_at_fork(after_in_child=_after_fork)

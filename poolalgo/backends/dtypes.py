@@ -17,6 +17,8 @@ _C_NAMES = {"bool": "bool", "bfloat16": "bf16"} | {
 
 def as_dtype(dtype: Any, name: str = "dtype") -> DType:
     """Any fixed-size dtype in the machine's byte order."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
     try:
         if isinstance(dtype, str) and dtype == "bfloat16":
             import ml_dtypes  # noqa: F401  (registers the name)
@@ -25,7 +27,7 @@ def as_dtype(dtype: Any, name: str = "dtype") -> DType:
         raise ArgumentTypeError(f"{name}={dtype!r} is not a dtype ({error}); try 'f4' or numpy.int64") from None
     if dtype is None or found.hasobject or not found.itemsize or not found.isnative or found.subdtype:
         raise ArgumentTypeError(f"{name}={dtype!r} cannot live on a GPU: use a fixed-size dtype in native byte order")
-    return found
+    return np.dtype(found.type) if found.metadata and is_number(found) else found
 
 
 def is_number(dtype: DType) -> bool:
@@ -35,6 +37,11 @@ def is_number(dtype: DType) -> bool:
 
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def is_mixed_64(a: DType, b: DType) -> bool:
+    """Whether they are integers that no one type holds. NumPy would round both to float64."""
+    return {a.kind, b.kind} == {"i", "u"} and np.dtype(np.uint64) in (a, b)
 
 
 def c_name(dtype: DType) -> str:

@@ -1,16 +1,16 @@
-"""The fault record: one word of pinned memory that kernels write and waits read. See detail/faults.cuh."""
+"""What kernels write about a fault, and the error that it becomes. The layouts are those of detail/faults.cuh."""
 
 import ctypes
 import enum
+import os
+import sys
 import threading
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from poolalgo.errors import CapacityError, DeviceFault
 
-_VALUE_BITS = 48
-_MAX_SITES = 1 << 12
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_MAX_SITES = 1 << 16
 
 
 class Fault(enum.IntEnum):
@@ -24,52 +24,71 @@ class Fault(enum.IntEnum):
 
 
 _MESSAGES = {
-    Fault.OVERFLOW: "a Vector of capacity {} overflowed; it holds the first items and `dropped` counts the rest. "
-    "Give it more capacity, or make it with on_overflow='drop'",
-    Fault.INDEX: "index {} is negative or too large; indices must lie in 0..length-1",
-    Fault.OFFSETS: "segment {} has bad offsets; offsets must not decrease, and must lie in 0..length",
-    Fault.UNEQUAL_COUNTS: "one argument has {} rows and another, matched with it row by row, does not; "
+    Fault.OVERFLOW: "a Vector of capacity {bound} overflowed with {value} items; it holds the first ones and `dropped` "
+    "counts the rest. Give it more capacity, or make it with on_overflow='drop'",
+    Fault.INDEX: "index {value} is negative or too large for length {bound}",
+    Fault.OFFSETS: "segment {value} has bad offsets; offsets must not decrease, and must lie in 0..{bound}",
+    Fault.UNEQUAL_COUNTS: "one argument has {value} rows and another, matched with it row by row, has {bound}; "
     "Vectors need equal counts, and a plain array at least that many items",
-    Fault.NEGATIVE_COUNT: "a count is {}; counts must not be negative",
-    Fault.EDGES: "bin edge {} is NaN or below the one before it; edges must not decrease",
-    Fault.BITS: "a key does not fit in bits={}; raise `bits` or leave it out",
+    Fault.NEGATIVE_COUNT: "a count is {value}; counts must not be negative",
+    Fault.EDGES: "bin edge {value} is NaN or below the one before it; edges must not decrease",
+    Fault.BITS: "a key needs {value} bits, and does not fit in bits={bound}; raise `bits` or leave it out",
 }
 
-_sites = {"a kernel": 0}
-_lock = threading.Lock()
+_sites: dict[tuple[str, str, int], int] = {}
+_places: list[tuple[str, str, int]] = [("", "", 0)]  # By number. In a kernel, 0 means that nobody listens.
+_lock = threading.RLock()
 
 
 def site(name: str) -> int:
-    """The number by which a fault names the call that it came from."""
+    """The number by which a fault names the call that is being made, and the user's line that makes it."""
+    frame: Any = sys._getframe(3)  # Anything nearer is ours.
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
+        frame = frame.f_back
+    place = name, frame.f_code.co_filename, frame.f_lineno
+    return _sites.get(place) or _new_site(place if len(_places) < _MAX_SITES else (name, "", 0))
+
+
+def _new_site(place: tuple[str, str, int]) -> int:
     with _lock:
-        return _sites.setdefault(name, len(_sites)) if len(_sites) < _MAX_SITES else _sites.get(name, 0)
+        if place not in _sites:
+            _places.append(place)
+            _sites[place] = len(_places) - 1
+        return _sites[place]
 
 
-class FaultRecord:
-    """Holds the first fault since the last one was raised."""
+class Record(ctypes.Structure):
+    """`fault_record`."""
 
-    def __init__(self, memory: NDArray[np.uint8]) -> None:
-        self._memory = memory
-        self.address: int = memory.ctypes.data
-        self._word = ctypes.c_uint64.from_address(self.address)
-        self._word.value = 0
+    _fields_ = [(name, ctypes.c_int64) for name in ("kind_and_site", "value", "bound", "round", "run")]
 
-    def note(self, site: int, stop: int, kind: Fault, value: int) -> None:
-        """What `fault_log::note` does on the GPU, for the host back end."""
-        if stop:
-            ctypes.c_uint64.from_address(stop).value = 1
-        most = (1 << _VALUE_BITS - 1) - 1
-        if not self._word.value:
-            self._word.value = kind << 60 | site << _VALUE_BITS | max(-most, min(int(value), most)) % (1 << _VALUE_BITS)
+    def publish(self, address: int) -> None:
+        if address and not (to := Record.from_address(address)).kind_and_site:
+            to.value, to.bound, to.round, to.run = self.value, self.bound, self.round, self.run
+            to.kind_and_site = self.kind_and_site
 
-    def raise_pending(self) -> None:
-        if not self._word.value:
+    def error(self) -> DeviceFault:
+        kind, (name, file, line) = Fault(self.kind_and_site & 255), _places[self.kind_and_site >> 8]
+        where = [f'"{file}", line {line}'] * bool(file) + [f"round {self.round}"] * bool(self.round)
+        text = f"{name}: {_MESSAGES[kind].format(value=self.value, bound=self.bound)}"
+        text += f" ({', '.join(where)})" * bool(where)
+        return CapacityError(text) if kind is Fault.OVERFLOW else DeviceFault(text)
+
+
+class LoopProgress(ctypes.Structure):
+    """`loop_progress`."""
+
+    _fields_ = [*((name, ctypes.c_int64) for name in ("rounds", "times", "run", "record", "stop")), ("first", Record)]
+
+
+def note(record: int, loop: int, site: int, kind: Fault, value: int, bound: int = 0) -> None:
+    """What `fault_log::note` does on the GPU, for the host back end."""
+    assert site, "a planner whose kernels can fault must say so"
+    noted = Record(kind | site << 8, min(int(value), 2**63 - 1), bound)
+    if loop:
+        progress = LoopProgress.from_address(loop)
+        if progress.stop:
             return
-        with _lock:
-            word, self._word.value = self._word.value, 0
-            names = list(_sites)
-        if word:
-            kind, half = Fault(word >> 60), 1 << _VALUE_BITS - 1
-            value = (word + half) % (2 * half) - half
-            error = CapacityError if kind is Fault.OVERFLOW else DeviceFault
-            raise error(f"{names[(word >> _VALUE_BITS) % _MAX_SITES]}: {_MESSAGES[kind].format(value)}")
+        noted.round, noted.run = progress.rounds + 1, progress.run
+        progress.stop, progress.first, record = 1, noted, progress.record
+    noted.publish(record)

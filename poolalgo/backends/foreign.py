@@ -5,7 +5,7 @@ from typing import Any
 
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.interface import Shape
-from poolalgo.errors import ArgumentTypeError
+from poolalgo.errors import ArgumentError, ArgumentTypeError
 
 _tensor_dtypes: dict[Any, DType] = {}
 
@@ -19,15 +19,29 @@ def tensor_layout(name: str, tensor: Any) -> tuple[int, Shape, DType, Shape]:
     """A PyTorch tensor's address, shape, dtype and strides in bytes."""
     dtype = _tensor_dtypes.get(tensor.dtype)
     if dtype is None:
-        dtype = _tensor_dtypes[tensor.dtype] = as_dtype(str(tensor.dtype).removeprefix("torch."), f"{name}.dtype")
+        dtype = _tensor_dtypes[tensor.dtype] = as_dtype(tensor.dtype, f"{name}.dtype")
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_neg() or tensor.is_conj():
         raise ArgumentTypeError(f"{name} is a sparse or lazily negated tensor: pass a dense copy of it")
-    return tensor.data_ptr(), tuple(tensor.shape), dtype, tuple(step * dtype.itemsize for step in tensor.stride())
+    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        raise ArgumentTypeError(f"{name} is a {type(tensor).__name__}, which wraps other tensors: pass one of those")
+    shape, strides = tuple(tensor.shape), tuple(step * dtype.itemsize for step in tensor.stride())
+    needed = tensor.storage_offset() * dtype.itemsize + span(shape, strides, dtype.itemsize)[1]
+    if 0 not in shape and tensor.untyped_storage().nbytes() < needed:
+        raise ArgumentError(f"{name} has shape {shape}, but its storage has been freed or shrunk: restore that first")
+    return tensor.data_ptr(), shape, dtype, strides
+
+
+def tell_autograd(tensors: list[Any]) -> None:
+    """They were written in place, so a gradient that needs their old values must raise."""
+    if tensors:
+        sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 def span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """The offsets of an array's first byte and of the one past its last, from its first item."""
     if 0 in shape:
         return 0, 0
-    reach = [(extent - 1) * step for extent, step in zip(shape, strides, strict=True)]
-    return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + itemsize
+    low, high = 0, itemsize
+    for extent, step in zip(shape, strides, strict=True):
+        low, high = (low + (extent - 1) * step, high) if step < 0 else (low, high + (extent - 1) * step)
+    return low, high

@@ -2,9 +2,10 @@
 
 import abc
 import collections
-import itertools
+import functools
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
@@ -15,7 +16,8 @@ from numpy.typing import NDArray
 from poolalgo.backends import observers
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.dtypes import DType
-from poolalgo.backends.faults import FaultRecord
+from poolalgo.backends.ledger import Ledger
+from poolalgo.backends.streams import DONE, DeviceEvent, StreamState, Tenancy
 from poolalgo.errors import ArgumentError, Timeout
 
 Array = Any  # A CuPy array on a GPU, a NumPy array on the host.
@@ -23,27 +25,10 @@ Shape = tuple[int, ...]
 Values = Sequence[Any]
 
 _SPIN_SECONDS = 2e-3
-_numbers = itertools.count(1)
+MAX_SPARE_STREAMS = 64
 
 
-class StreamState:
-    """One stream's identity. Handles are recycled, so blocks and events refer to this, and it keeps the stream open."""
-
-    __slots__ = ("__weakref__", "cupy", "driver", "handle", "name", "order_handle", "owners")
-
-    def __init__(self, name: str | None, handle: int = 0) -> None:
-        self.name = name or f"stream {next(_numbers)}"
-        self.handle = handle
-        self.order_handle = handle  # Stands for this stream in events and RMM calls, from any thread.
-        self.driver: Any = None  # The driver's object,
-        self.cupy: Any = None  # and CuPy's.
-        self.owners: dict[type, Any] = {}
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.order_handle
-
-
-Adopted = tuple[Array, StreamState | None]  # With the stream on which its library will go on using it, if known.
+Adopted = tuple[Array, StreamState | None]  # With the stream on which its library works with it, if that is known.
 
 
 class Launch(NamedTuple):
@@ -74,12 +59,6 @@ class Lease(Protocol):
     __del__: Callable[[], None]  # A slot. Python finds a finalizer through the class, so it calls what that holds.
 
 
-class DeviceEvent(Protocol):
-    """A point in a stream."""
-
-    def done(self) -> bool: ...
-
-
 class Condition(NamedTuple):
     """A loop goes on while the `size` bytes at `address` have any bit of `mask` set."""
 
@@ -88,10 +67,22 @@ class Condition(NamedTuple):
     mask: int = 0
 
 
-class Loop(Protocol):
-    """A graph's work, ready to replay. Its state is six words of device memory: `loop_state` in kernels/loop.cuh."""
+class Replay(NamedTuple):
+    times: int
+    condition: Condition
+    run: int  # The number of its ledger.Run,
+    record: int  # and the address of its span.
 
-    def launch(self, stream: StreamState, times: int, condition: Condition) -> None: ...
+
+LOOP_STATE_WORDS = 13  # `loop_state` in kernels/loop.cuh.
+
+
+class Loop(Protocol):
+    """A graph's work, ready to replay."""
+
+    def launch(self, stream: StreamState, replay: Replay, may_be_stopped: bool) -> None:
+        """`may_be_stopped` is false if no earlier replay of this run can have faulted."""
+
     def close(self) -> None: ...
 
 
@@ -104,6 +95,7 @@ class Backend(abc.ABC):
     writable_type: type | None = None  # An array of just this type can be written, with no check.
     lease: Callable[[int, int, None, Any], Lease]  # A class: (address, size, None, device).
     libraries: frozenset[str] = frozenset()  # Those that can allocate from its pool.
+    default_stream: StreamState
     multiprocessors: int
     shared_bytes: int  # The most shared memory that a block can have.
     total_memory: int
@@ -112,7 +104,9 @@ class Backend(abc.ABC):
     base_address_of: Callable[[Array], int]  # Where the allocation that an array is a view of begins.
 
     def __init__(self) -> None:
-        self.faults = FaultRecord(self.pinned(8))
+        self.faults = Ledger(self)
+        self._spare_streams = collections.defaultdict[Any, collections.deque[StreamState]](collections.deque)
+        self._spare_lock = threading.RLock()
         self._kept: dict[StreamState, collections.deque[tuple[DeviceEvent, Any]]] = {}
         self._kept_lock = threading.RLock()
 
@@ -122,7 +116,7 @@ class Backend(abc.ABC):
     # Streams
 
     @abc.abstractmethod
-    def new_stream(self, name: str | None, priority: int = 0) -> StreamState: ...
+    def create_stream(self, priority: int) -> StreamState: ...
 
     @abc.abstractmethod
     def current_stream(self) -> StreamState: ...
@@ -143,6 +137,18 @@ class Backend(abc.ABC):
 
     def is_idle(self, stream: StreamState) -> bool:
         return True
+
+    def is_at_hand(self, stream: StreamState) -> bool:
+        """Whether work may be queued on it outside a call that was made on it."""
+        return True
+
+    def stand_in(self) -> StreamState:
+        """A stream that is ordered after the work so far of all others. No stream may be being captured."""
+        return self.default_stream
+
+    def side_stream(self, stream: StreamState) -> StreamState | None:
+        """PyTorch's current stream, unless that is this one or the default one."""
+        return None
 
     def wait_on_device(self, stream: StreamState, event: DeviceEvent) -> None: ...
     def refuse_foreign_capture(self, stream: StreamState) -> None: ...
@@ -166,17 +172,22 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def adopt(self, name: str, x: Any, stream: StreamState, written: bool, home: StreamState) -> Adopted | None:
-        """Another library's array on this device, without a copy and ready for `stream`; None for host data.
+        """Another library's array on this device, without a copy; None for host data.
 
-        `home` is `stream` too, unless that is being captured: then the graph's first replay follows `home`.
+        It is ready for `stream` once that has waited for the one beside it. `home` is `stream` too, unless that is
+        being captured: then the graph's first replay follows `home`.
         """
+
+    @abc.abstractmethod
+    def tensor_behind(self, array: Array) -> Any:
+        """The PyTorch tensor that it was adopted from, if any."""
 
     def is_on_device(self, array: Array) -> bool:
         """Whether `asarray` has nothing to upload for an adopted array."""
         return True
 
-    def cupy_allocator(self, allocate: Callable[[int, StreamState], Any]) -> Callable[[int], Any] | None:
-        """What `cupy.cuda.set_allocator` takes."""
+    def cupy_allocator(self, allocate: Callable[[int, StreamState], Any], scopes: Any, follow: Any) -> Any:
+        """What `cupy.cuda.set_allocator` takes. While there are `scopes`, it calls `follow` first."""
         return None
 
     def rmm_resource(self) -> Any:
@@ -232,7 +243,27 @@ class Backend(abc.ABC):
     def order(self, later: StreamState, earlier: StreamState) -> None:
         """What `later` gets from now on runs after what `earlier` has now."""
         if later is not earlier:
-            self.wait_on_device(later, self.record_event(earlier))
+            self.faults.follow(later, self.faults.point(earlier))
+
+    def event_behind(self, stream: StreamState) -> DeviceEvent | None:
+        """An event after our work on it, outside a call that was made on it; None while somebody is capturing it."""
+        if stream.is_borrowed:
+            return stream.last_use or DONE
+        return self.record_event(stream) if self.is_at_hand(stream) else None
+
+    def new_stream(self, name: str | None, priority: int = 0, for_capture: bool = False) -> Tenancy:
+        """One that was used before, if possible, so that its cached blocks serve again. RMM never sees a capture's."""
+        spare = self._spare_streams[max(-16, min(priority, 0)), for_capture]
+        with self._spare_lock:
+            if spare and not self.is_idle(spare[-1]):
+                spare.rotate(-1)  # Try the oldest too.
+            is_ready = spare and (len(spare) >= MAX_SPARE_STREAMS or self.is_idle(spare[-1]))
+            stream = spare.pop() if is_ready else self.create_stream(priority)
+        self.faults.close(stream)
+        stream.renew(name)
+        tenancy = Tenancy(stream)
+        tenancy.__del__, stream.tenancy = functools.partial(spare.append, stream), weakref.ref(tenancy)
+        return tenancy
 
     def hold(self, what: Any, stream: StreamState) -> None:
         """Hold a reference until the stream's work so far has ended."""

@@ -126,15 +126,19 @@ def _conclude(watch: _Watch, title: str, page: Path | None, trace_file: Path | N
     trace = dataclasses.replace(
         watch.recording._trace(), waits=[Wait(w.call, f"{w.file}:{w.line}", w.count, w.seconds) for w in waits]
     )
-    lines = ["", *_by_line("Lines that waited", waits, hinted=True)]
-    lines += _by_line("Lines that allocated or freed in the driver", allocations, hinted=False)
+    with_gradients = {line for audit in watch.audits for line in audit._with_gradients}
+    lines = ["", *_by_line("Lines that waited", waits, with_gradients)]
+    lines += _by_line("Lines that allocated or freed in the driver", allocations, None)
     if loads:
         lines.append(f"Kernels loaded, each once and with a possible wait: {loads:,}")
     if not watch.audits[-1].sees_all_libraries:
         lines.append(HOST_NOTE)
     if watch.pool is not watch.ours:
         lines.append("The script configured a pool of its own, and the figures below are that pool's.")
-    lines += ["", str(watch.pool.stats()), "", f"to run with no growth: {advice(trace)}"]
+    if (stats := watch.pool.stats()).allocations:
+        lines += ["", str(stats), "", f"to run with no growth: {advice(trace)}"]
+    else:
+        lines += ["", "Nothing was allocated from the pool."]
     print("\n".join(lines), file=sys.stderr)  # The script's own output stays as it was.
     if trace_file:
         save(trace, trace_file)
@@ -144,7 +148,8 @@ def _conclude(watch: _Watch, title: str, page: Path | None, trace_file: Path | N
         print(f"wrote {path}", file=sys.stderr)
 
 
-def _by_line(title: str, findings: list[Finding], hinted: bool) -> list[str]:
+def _by_line(title: str, findings: list[Finding], with_gradients: set[tuple[str, int]] | None) -> list[str]:
+    """With hints, unless `with_gradients` is None."""
     places = collections.defaultdict(list)
     for finding in findings:
         places[finding.file, finding.line].append(finding)
@@ -154,8 +159,9 @@ def _by_line(title: str, findings: list[Finding], hinted: bool) -> list[str]:
         source, found = linecache.getline(file, number).strip(), places[file, number]
         lines.append(f"  {file}:{number}: {source}")
         lines += (f"      {finding.call}, {finding.count:,} x, {finding.seconds * 1e3:,.3f} ms" for finding in found)
-        if hinted:
-            lines += (f"      instead: {hint}" for hint in hints(source, [finding.call for finding in found]))
+        if with_gradients is not None:
+            advised = hints(source, [finding.call for finding in found], (file, number) in with_gradients)
+            lines += (f"      instead: {hint}" for hint in advised)
     if len(places) > MAX_LINES:
         lines.append(f"  and {len(places) - MAX_LINES:,} cheaper ones")
     return lines

@@ -11,6 +11,7 @@ from poolalgo import context
 from poolalgo.backends import observers
 from poolalgo.diagnostics import cuda_watch
 from poolalgo.diagnostics.cuda_calls import ALLOCATION, WAIT
+from poolalgo.diagnostics.hints import needs_gradients
 from poolalgo.errors import ArgumentTypeError, StateError
 from poolalgo.memory import callers
 
@@ -35,6 +36,7 @@ class Audit:
     """What an `audit` block has done so far. Each list has the costliest finding first."""
 
     sees_all_libraries: bool
+    _with_gradients: set[tuple[str, int]]
     _totals: dict[tuple[str, str, str, int], list[Any]]
 
     def __init__(self) -> None:
@@ -71,6 +73,7 @@ class _Collector(observers.Observer):
 
     def __init__(self, package: str) -> None:
         self.totals: dict[tuple[str, str, str, int], list[Any]] = {}
+        self.with_gradients: set[tuple[str, int]] = set()  # Lines that work on tensors which need those.
         self._package = package
         self._thread = _ThreadState()
         self._lock = threading.RLock()  # A garbage collection in `_add` may free memory, and come back here.
@@ -90,7 +93,10 @@ class _Collector(observers.Observer):
 
     def _add(self, kind: str, call: str, seconds: float) -> None:
         with self._lock:
-            total = self.totals.setdefault((kind, call, *callers.users_line(self._package)), [0, 0.0])
+            frame = callers.users_frame(self._package)
+            if (key := (kind, call, *callers.line_of(frame))) not in self.totals and frame and needs_gradients(frame):
+                self.with_gradients.add(key[2:])
+            total = self.totals.setdefault(key, [0, 0.0])
             total[0] += 1
             total[1] += seconds
 
@@ -104,7 +110,7 @@ def audit(*, strict: bool = False) -> Iterator[Audit]:
     """
     collector = _Collector(callers.calling_package())
     found = Audit.__new__(Audit)
-    found._totals = collector.totals
+    found._totals, found._with_gradients = collector.totals, collector.with_gradients
     found.sees_all_libraries = on_gpu = context.current_backend().device != "cpu"
     with (
         observers.listening(collector),

@@ -15,7 +15,10 @@ Listener = Callable[[str, str, float], None]  # The kind of call, its descriptio
 
 _PROBE = "cuDeviceGetCount"  # A harmless call that shows whether the callbacks arrive.
 _PARAMETERS_OFFSET = 16  # Of functionParams in CUpti_CallbackData, which cupti-python 13.0 does not expose.
-_TAKEN = "another tool, such as Nsight, compute-sanitizer or torch.profiler, holds CUPTI: run without it"
+_TAKEN = (
+    "another tool, such as Nsight, compute-sanitizer or torch.profiler, holds CUPTI: run without it. torch.profiler "
+    "keeps CUPTI after its block has ended, unless the process is started with TEARDOWN_CUPTI=1"
+)
 
 _lock = threading.Lock()
 _listeners: list[Listener] = []

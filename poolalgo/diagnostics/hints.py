@@ -1,6 +1,9 @@
 """For a line of Python that waited, the poolalgo call that would not. A guess from the line's text."""
 
+import linecache
 import re
+import sys
+from types import FrameType
 
 _SELECT = "pa.select(x, mask) keeps the length on the GPU"
 _INDEXED = r"[\w)\]]\["
@@ -29,8 +32,21 @@ _BY_TEXT = {
 }
 
 
-def hints(source: str, calls: list[str]) -> list[str]:
-    """`calls` are the waits that an audit found on the line."""
+def needs_gradients(frame: FrameType) -> bool:
+    """Whether the frame's line names a tensor that autograd follows, or a module that makes such."""
+    torch = sys.modules.get("torch")
+    if not hasattr(torch, "nn") or torch is None:
+        return False
+    names = re.findall(r"(?<![.\w])\w+", linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0))
+    for x in (frame.f_locals.get(name, frame.f_globals.get(name)) for name in names):
+        tensors = x.parameters() if isinstance(x, torch.nn.Module) else [x] if isinstance(x, torch.Tensor) else []
+        if any(tensor.requires_grad for tensor in tensors):
+            return torch.is_grad_enabled()
+    return False
+
+
+def hints(source: str, calls: list[str], with_gradients: bool = False) -> list[str]:
+    """`calls` are the waits that an audit found on the line. Our algorithms would cut `with_gradients` ones off."""
     source = source.partition("  #")[0][:300]
     found = [hint for pattern, hint in _BY_TEXT.items() if re.search(pattern, source)]
     if any("staging full" in call for call in calls):
@@ -39,4 +55,4 @@ def hints(source: str, calls: list[str]) -> list[str]:
         found.append("pa.asarray(x) uploads through pinned memory")
     if not found and re.search(rf"{_INDEXED}[a-zA-Z_][\w.]*\]", source):  # Of all indices only a mask waits.
         found.append(_SELECT)
-    return found
+    return [hint for hint in found if not (with_gradients and re.match(r"pa\.(?!fetch|asarray)", hint))]

@@ -40,5 +40,5 @@ class PoolCollector:
             family = gauge(f"poolalgo_{label}_bytes", f"Bytes in use, by {label}", labels=["device", label])
             for device, stats in pools.items():
                 for name, size in getattr(stats, f"by_{label}").items():
-                    family.add_metric([device, name], size)
+                    family.add_metric([device, name.encode(errors="backslashreplace").decode()], size)
             yield family

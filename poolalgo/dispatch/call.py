@@ -1,6 +1,7 @@
 """Taking in one call's arguments. This is the hot path: it reads only what tells signatures apart."""
 
 import math
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 
 from poolalgo.backends import observers
 from poolalgo.backends.dtypes import DType
-from poolalgo.backends.interface import StreamState
-from poolalgo.context import captures, current_pool, stream_for
+from poolalgo.backends.foreign import is_tensor
+from poolalgo.backends.streams import StreamState
+from poolalgo.context import captures, current_pool, home_of, stream_for
 from poolalgo.dispatch.routine import Routine
 from poolalgo.dispatch.signature import ARRAYS, FUNCTION, LENGTH, NOTHING, OUT, SCALAR, STRIDED, TABLE, new_plan
 from poolalgo.errors import ArgumentError, ArgumentTypeError
@@ -35,6 +37,9 @@ preparing = _Preparing()
 class Call:
     """Give it the operands in the order in which the planner takes them, and then `run`."""
 
+    producers: tuple[StreamState, ...] = ()  # Other streams, on which the arguments' libraries work.
+    tensors = 0  # How many of `arrays` came as tensors.
+    written: tuple[Any, ...] = ()  # Arrays that may be views of tensors.
     vector_type: type[VectorBase] = VectorBase  # What a new Vector is made as.
 
     def __init__(self, name: str, stream: Any) -> None:
@@ -47,7 +52,6 @@ class Call:
         self.lengths: tuple[int, ...] = ()
         self.numbers: list[Any] = []
         self.arrays: list[Any] = []
-        self.followers: tuple[StreamState, ...] = ()
 
     def table(self, name: str, x: Any, *, strided: bool = False) -> tuple[DType, ...]:
         """An array, a Vector or a tuple of them. Returns its columns' dtypes."""
@@ -122,6 +126,8 @@ class Call:
                     self.addresses += addresses
                 self.lengths += (rows.capacity,) * len(x._indices)
                 self.arrays += rows.memory
+                if written and rows.users_count is not None:
+                    self.written += (*(rows.columns[index] for index in x._indices), rows.users_count)
                 return x._is_tuple
             if isinstance(x, tuple):
                 if not 0 < len(x) <= MAX_COLUMNS:
@@ -135,25 +141,42 @@ class Call:
         self.addresses.append(address)
         self.arrays.append(x)
         self.lengths += shape[:1]
+        if written and "torch" in sys.modules:
+            self.written += (x,)
         leaves.append((dtype, shape[1:], strides, device, address & 15, None))
         return False
 
     def _adopt(self, name: str, x: Any, written: bool) -> Any:
-        adopted = self.core.adopt(f"{self.name}: {name}", x, self.state, written)
+        adopted = self.core.backend.adopt(f"{self.name}: {name}", x, self.state, written, home_of(self.state))
         if adopted is None:
             raise ArgumentTypeError(
                 f"{self.name}: {name} is a {type(x).__module__.partition('.')[0]}.{type(x).__name__}, not an array on "
                 f"device {self.core.backend.device}: move host data there with asarray, and pass columns as a tuple"
             )
         array, producer = adopted
-        if (
-            producer
-            and producer not in (self.state, *self.followers)
-            and self.stream is None
-            and self.state not in captures
-        ):
-            self.followers += (producer,)
+        self.tensors += is_tensor(x)
+        if producer and producer is not self.state and producer not in self.producers:
+            self.producers += (producer,)
         return array
+
+    def _meet_producers(self) -> tuple[StreamState, ...]:
+        """Order the call after the other libraries' work, and return the streams that must see its own."""
+        core, default = self.core, self.core.backend.default_stream
+        if self.stream is None and self.state is default and self.tensors == len(self.arrays):
+            (self.state,) = self.producers  # PyTorch's current stream. CuPy, whose arrays the results are, follows.
+            core.backend.refuse_foreign_capture(self.state)
+            return (default,)
+        for producer in self.producers:
+            core.run_after(self.state, producer)
+        return self.producers if self.stream is None and self.state not in captures else ()
+
+    def _share(self, results: Any, stream: StreamState) -> None:
+        """Another library may go on to use the new arrays on that stream, and will not tell."""
+        if isinstance(results, list | tuple):
+            for item in results:
+                self._share(item, stream)
+        elif results is not None:
+            self.core.cache.claim(results._rows.memory if isinstance(results, VectorBase) else [results], stream)
 
     def _take_out(self, out: Any, parts: int) -> tuple[Any, ...]:
         if parts == 1:
@@ -186,7 +209,7 @@ class Call:
                 observer.left()
 
     def _run(self, planner: Callable[..., HostVersion], out: Any, options: tuple[Any, ...], parts: int) -> Any:
-        core, state, addresses = self.core, self.state, self.addresses
+        core, addresses = self.core, self.addresses
         given = None if out is None else self._take_out(out, parts)
         aliases = tuple(map(addresses.index, addresses))
         key = (planner, self.name, options, aliases, *self.signature)
@@ -209,20 +232,28 @@ class Call:
                 routine = self._plan(key, planner, options, aliases, parts)
                 sizes = routine.sizes_for(self.lengths)
 
-        dry = preparing.scratch
+        followers = self._meet_producers() if self.producers else ()
+        state, dry = self.state, preparing.scratch
         try:
             fresh = routine.run(core, state, addresses + self.numbers, lengths, sizes, dry is not None)
-        except ArgumentError as error:
-            raise ArgumentError(f"{self.name}: {error}") from None
-        finally:
             core.keep(self.arrays, state)
+        except BaseException as error:
+            core.keep(self.arrays, state)  # The work may have been queued even so.
+            if isinstance(error, ArgumentError):
+                raise ArgumentError(f"{self.name}: {error}") from None
+            raise
         if dry is not None:
             dry.append(routine.scratch_bytes(sizes))
-        for follower in self.followers:  # With no stream named, another library's next use must see this one.
-            self.core.backend.order(follower, state)
+        elif self.written:
+            core.wrote(self.written, state)
+        for follower in followers:
+            core.backend.order(follower, state)
+            self._share(fresh, follower)
 
         if fresh is None:
             return out
+        if (side := core.backend.side_stream(state)) and self.stream is None and state not in captures:
+            self._share(fresh, side)
         if parts == 1:
             return fresh[0]
         return tuple(fresh if given is None else [a if b is None else b for a, b in zip(fresh, given, strict=True)])

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.backends.faults import Fault, FaultRecord
+from poolalgo.backends import faults
+from poolalgo.backends.faults import Fault
 from poolalgo.backends.host import backend as host
 from poolalgo.planning.launches import Counter
 from poolalgo.planning.layouts import Layout
@@ -20,8 +21,8 @@ def view(layout: Layout, values: Any) -> Any:
     return host.view(value_of(layout.address, values), layout.shape_in(values), layout.dtype, layout.strides)
 
 
-def run_on_host(plan: Plan, record: FaultRecord, values: Any) -> None:
-    note = functools.partial(record.note, plan.site, values[plan.stop.slot])
+def run_on_host(plan: Plan, values: Any) -> None:
+    note = functools.partial(faults.note, *values[plan.fault_slots])
     for rows in plan.checks:
         _check(rows, values, note)
     with np.errstate(all="ignore"):
@@ -56,22 +57,24 @@ def _check(rows: Length, values: Any, note: Note) -> None:
     counts = [_word(count, values).value for count in rows.counts]
     if counts and counts[0] < 0:
         note(Fault.NEGATIVE_COUNT, counts[0])
-    elif counts and (counts[0] > value_of(rows.capacity, values) or len(set(counts)) > 1):
-        note(Fault.UNEQUAL_COUNTS, counts[0])
+    elif counts and counts[0] > value_of(rows.capacity, values):
+        note(Fault.UNEQUAL_COUNTS, counts[0], value_of(rows.capacity, values))
+    elif others := [count for count in counts if count != counts[0]]:
+        note(Fault.UNEQUAL_COUNTS, counts[0], others[0])
 
 
 def _commit(counter: Counter, total: int, values: Any, note: Note) -> None:
     count, dropped = _word(counter.count, values), _word(counter.dropped, values)
     if counter.must_match:
         if count.value != total:
-            note(Fault.UNEQUAL_COUNTS, total)
+            note(Fault.UNEQUAL_COUNTS, total, count.value)
         return
     capacity = value_of(counter.capacity, values)
     lost = max(total - capacity, 0)
     count.value = total - lost
     dropped.value = counter.keeps_dropped * dropped.value + lost
     if lost and counter.raises:
-        note(Fault.OVERFLOW, capacity)
+        note(Fault.OVERFLOW, total, capacity)
 
 
 def _on_host(plan: Plan, operand: Any, values: Any) -> Any:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from poolalgo.backends.dtypes import to_word
-from poolalgo.backends.interface import Backend, Recipe, StreamState
+from poolalgo.backends.faults import site
+from poolalgo.backends.interface import Backend, Recipe
+from poolalgo.backends.streams import StreamState
 from poolalgo.context import captures
 from poolalgo.dispatch import overlaps
 from poolalgo.dispatch.host_run import run_on_host
@@ -35,7 +37,7 @@ class Routine:
         self._makers = makers if any(makers) else None
         scalars = [x for x in plan.operands if isinstance(x, Scalar) and x.dtype is not None]
         self._scalars = [(x.source.slot, x.convert) for x in scalars if isinstance(x.source, Ref)]
-        recipe = Recipe(plan.launches(), functools.partial(run_on_host, plan, backend.faults))
+        recipe = Recipe(plan.launches(), functools.partial(run_on_host, plan))
         self._compute_sizes = plan.sizes.compile()
         self.known: dict[_Ints, _Ints] = {}  # The sizes for lengths that it has served of late.
         self._pack = backend.load(recipe, not captures)
@@ -59,8 +61,14 @@ class Routine:
 
         `lengths` is None if they are new. Those may never come again, so nothing is kept for them.
         """
-        capture = captures.get(stream)
-        values.append(capture.stop if capture else 0)
+        capture, span = captures.get(stream), None
+        if dry or not self._plan.may_fault:
+            values += 0, 0, 0
+        elif capture:
+            values += 0, capture.loop, site(self._plan.name)
+        else:
+            span = stream.spans.get(None) or core.backend.faults.open(stream)
+            values += span.address, 0, site(self._plan.name)
         leases, scratch = [], []
         try:
             for slot, kind in self._allocations:
@@ -94,6 +102,8 @@ class Routine:
                     block.bin = max(block.bin, 0)  # Half a call may not have left its zeros as zeros.
                 raise
         finally:
+            if span and stream.spans.get(None) is not span:
+                core.backend.faults.add(stream, span, span)
             while scratch:  # The last first, which is how the cache hands them out again at least cost.
                 scratch.pop().free()
         if self._makers is None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.backends.dtypes import DType, is_number
+from poolalgo.backends.dtypes import DType, is_float, is_number
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions.instructions import COMPARISONS
 
@@ -50,6 +50,9 @@ def _ask_numpy(op: str, kinds: list[Kind]) -> tuple[DType, ...]:
         return (BOOL,) * (len(kinds) + 1)
     if op == "where":
         dtype = np.where(True, _sample(kinds[1]), _sample(kinds[2])).dtype
+        arrays = [kind for kind in kinds[1:] if not isinstance(kind, type)]
+        if len(arrays) == 1 and is_float(arrays[0]):  # Some versions of ml_dtypes would widen bfloat16 for a scalar.
+            dtype = arrays[0]
         return BOOL, dtype, dtype, dtype
     if op == "clip":
         return (np.clip(_sample(kinds[0]), _sample(kinds[1]), _sample(kinds[2])).dtype,) * 4

@@ -23,6 +23,10 @@ class Region:
         self._backend = backend
         self._take_foreign_work = take_foreign_work
 
+    @property
+    def may_fault(self) -> bool:
+        return any(isinstance(entry, Op) and entry.plan.may_fault for entry in self.entries)
+
     def add(self, entry: Op | Entry) -> None:
         self.add_foreign_work()
         self.entries.append(entry)

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from poolalgo.backends import observers
-from poolalgo.backends.interface import Backend, DeviceEvent, StreamState
+from poolalgo.backends.interface import Backend
+from poolalgo.backends.streams import DeviceEvent, StreamState
 from poolalgo.context import DIRECT, Capture, captures, current_tag
 from poolalgo.errors import OutOfMemory, StateError
 from poolalgo.memory.sizes import aligned, size_class
@@ -21,6 +22,7 @@ from poolalgo.memory.upstream import Upstream
 MAX_STREAMS = 64
 MAX_CACHED_BLOCKS = 8192
 MAX_PENDING = 16
+MAX_PARKED = 256
 MAX_USERS = 64
 MIN_CACHE_BOUND = 32 << 20
 POISON = 0xA5
@@ -29,7 +31,7 @@ _get_tag = current_tag.get
 
 
 class Block:
-    __slots__ = ("address", "bin", "dropped", "free", "graphs", "stream", "size", "tag", "users")
+    __slots__ = ("address", "bin", "dropped", "free", "graphs", "size", "stream", "stream_name", "tag", "users")
 
     def __init__(self, address: int, size: int, bin: int, stream: StreamState, freed: "Freed") -> None:
         self.address = address
@@ -37,7 +39,7 @@ class Block:
         self.size = size
         self.bin = bin  # Its size class; negated for a block of zeros; 0 if it is not to be used again as it is.
         self.stream = stream
-        self.tag = ""
+        self.tag = self.stream_name = ""  # A stream is let again under another name.
         self.users: set[StreamState] | None = None  # Other streams that have used it.
         self.graphs = 0  # How many graphs hold it,
         self.dropped = False  # and whether only they do.
@@ -67,8 +69,10 @@ class Cache:
         self.cleanups: collections.deque[Callable[[], bool]] = collections.deque()
         self.closed = False
         self.lock = threading.RLock()
-        self._free_lists: dict[StreamState, FreeLists] = {}
+        self._free_lists = collections.OrderedDict[StreamState, FreeLists]()  # The one that missed last is last.
         self._pending = collections.deque[tuple[Block, list[DeviceEvent]]]()  # Other streams may use these.
+        # Idle blocks whose streams cannot be touched now, each with the events that it must wait for.
+        self._parked = collections.deque[tuple[Block, Sequence[DeviceEvent]]]()
         self._held = self._blocks = 0  # Bytes and blocks taken from the upstream.
         self._in_use = self._peak = self._peak_with_direct = 0
         self._allocations = self._misses = 0
@@ -85,7 +89,7 @@ class Cache:
                 pass
             else:
                 if block.bin == bin and block.stream is stream and not block.users and not block.graphs:
-                    block.tag = _get_tag()
+                    block.tag, block.stream_name = _get_tag(), stream.name
                     self._allocations += 1
                     return block
                 block.free()
@@ -95,7 +99,7 @@ class Cache:
             blocks = lists and lists.get(bin)
             misses = self._misses
             block = blocks.pop() if blocks else self._miss(request, bin, stream)
-            block.tag = _get_tag()
+            block.tag, block.stream_name = _get_tag(), stream.name
             self.live[block.address] = block
             self._allocations += 1
             self._in_use += block.size
@@ -139,8 +143,11 @@ class Cache:
 
     def _put_away(self, block: Block) -> None:
         if block.users is not None:
-            self._pending.append((block, [self.backend.record_event(stream) for stream in block.users]))
+            events: list[Any] = [self.backend.event_behind(stream) for stream in block.users]
+            if None in events:
+                return self._parked.append((block, ()))
             block.users = None
+            self._pending.append((block, events))
             if len(self._pending) > MAX_PENDING:
                 self._settle(*self._pending.popleft())
         elif block.stream in captures or (block.bin and block.stream in self._free_lists):
@@ -148,12 +155,25 @@ class Cache:
         else:
             self._hand_back(block)
 
-    def _settle(self, block: Block, events: Iterable[DeviceEvent]) -> None:
+    def _settle(self, block: Block, events: Sequence[DeviceEvent]) -> None:
+        if not self.backend.is_at_hand(block.stream):
+            return self._parked.append((block, events))
         for event in events:
             self.backend.wait_on_device(block.stream, event)
         self._put_away(block)
 
+    def _unpark(self, with_borrowed: bool) -> None:
+        """A borrowed stream may be gone by now, so its blocks move to one that has waited for all streams."""
+        stand_in = None
+        for _ in range(len(self._parked)):
+            block, events = self._parked.popleft()
+            if block.stream.is_borrowed and with_borrowed and not captures:
+                block.stream = stand_in = stand_in or self.backend.stand_in()
+            self._put_away(block) if block.users else self._settle(block, events)
+
     def _hand_back(self, block: Block) -> None:
+        if not self.backend.is_at_hand(block.stream):
+            return self._parked.append((block, ()))
         self._held -= block.size
         self._blocks -= 1
         self.freed.upstream.deallocate(block.address, block.size, block.stream)
@@ -169,7 +189,8 @@ class Cache:
             return block
         self.backend.refuse_foreign_capture(stream)
         self._refresh()
-        lists = self._free_lists[stream] = self._free_lists.pop(stream, FreeLists(list))  # The newest is last.
+        lists = self._free_lists.setdefault(stream, FreeLists(list))
+        self._free_lists.move_to_end(stream)
         if lists.get(bin):
             return lists[bin].pop()
         self._keep_bounds(stream)
@@ -212,6 +233,7 @@ class Cache:
         finally:
             self.cleanups += unfinished
         self.collect()
+        self._unpark(with_borrowed=len(self._parked) > MAX_PARKED)
         for entry in [entry for entry in self._pending if all(event.done() for event in entry[1])]:
             self._pending.remove(entry)
             self._put_away(entry[0])
@@ -232,8 +254,11 @@ class Cache:
         if stream not in captures:
             lists = self._free_lists.get(stream)
             while lists:
-                for block in lists.popitem()[1]:
-                    self._hand_back(block)
+                blocks = lists[bin := next(iter(lists))]
+                while blocks:  # One at a time, so that Ctrl-C loses one at most.
+                    self._hand_back(blocks.pop())
+                lists.pop(bin, None)
+            self._unpark(with_borrowed=True)
 
     def empty(self) -> bool:
         """Hand every idle block back to the upstream, with no wait on the host. Returns whether there were any."""
@@ -244,6 +269,7 @@ class Cache:
                 self._settle(*self._pending.popleft())
             for stream in list(self._free_lists):
                 self._clear(stream)
+            self._unpark(with_borrowed=True)
             return self._held < before
 
     def claim(self, items: Sequence[Any], stream: StreamState) -> Sequence[Any]:
@@ -265,7 +291,7 @@ class Cache:
             users = block.users or set()
             if len(users) >= MAX_USERS:  # Or a long-lived array would keep every stream that ever used it open.
                 block.users = {stream}  # First, so that a thread that uses one of them from here on adds it again.
-                users = {user for user in users if not self.backend.is_idle(user)}
+                users = {user for user in users if not ((event := self.backend.event_behind(user)) and event.done())}
             block.users = {stream, *users}
 
     def begin_capture(self, capture: Capture) -> None:
@@ -311,7 +337,7 @@ class Cache:
             by_stream: collections.Counter[str] = collections.Counter()
             by_tag = collections.Counter({DIRECT: usage.direct} if usage.direct else {})
             for block in list(self.live.values()):  # A copy: the user's finalizers may allocate at any point.
-                by_stream[block.stream.name] += block.size
+                by_stream[block.stream_name] += block.size
                 by_tag[block.tag] += block.size
             in_use = self._in_use + usage.direct
             self._peak_with_direct = max(self._peak_with_direct, in_use, self._peak, usage.direct_peak)

@@ -5,9 +5,10 @@ import os
 import sys
 from types import FrameType
 
+from poolalgo.backends.faults import PACKAGE
+
 NO_LINE = ("(no Python line)", 0)
 
-_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 _GPU_LIBRARIES = frozenset({"cuda", "cudf", "cupy", "cupyx", "jax", "numba", "numba_cuda", "rmm", "torch"})
@@ -16,24 +17,33 @@ _GPU_LIBRARIES = frozenset({"cuda", "cudf", "cupy", "cupyx", "jax", "numba", "nu
 def calling_package() -> str:
     """The top-level package of the code that called poolalgo."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and (_file_of(frame).startswith(_OURS) or _package_of(frame) in sys.stdlib_module_names):
+    while frame is not None and (_file_of(frame).startswith(PACKAGE) or _package_of(frame) in sys.stdlib_module_names):
         frame = frame.f_back
     return "" if frame is None else _package_of(frame)
 
 
 def users_line(package: str) -> tuple[str, int]:
     """The innermost file and line outside poolalgo and installed libraries. `package` is the user's wherever it is."""
-    frame: FrameType | None = sys._getframe()
-    fallback = NO_LINE
+    return line_of(users_frame(package))
+
+
+def line_of(frame: FrameType | None) -> tuple[str, int]:
+    return NO_LINE if frame is None else (frame.f_code.co_filename, frame.f_lineno or 0)
+
+
+def users_frame(package: str, frame: FrameType | None = None) -> FrameType | None:
+    frame, fallback = frame or sys._getframe(1), None
     while frame is not None:
         file, owner = _file_of(frame), _package_of(frame)
-        if not file.startswith(_OURS):
-            line = frame.f_code.co_filename, frame.f_lineno or 0
+        if not file.startswith(PACKAGE):
             if owner == package or not (owner in _GPU_LIBRARIES or _is_library(file)):
-                return line
-            if fallback is NO_LINE:
-                fallback = line
+                return frame
+            fallback = fallback or frame
         frame = frame.f_back
+    if fallback is None:  # PyTorch runs a backward pass on threads of its own, while the caller waits.
+        for top in sys._current_frames().values():
+            if _package_of(top) == "torch" and top.f_code.co_name.endswith("backward"):
+                return users_frame(package, top)
     return fallback
 
 

@@ -1,9 +1,11 @@
 """What must outlive a graph's last replay."""
 
 import functools
-import weakref
+from typing import Any
 
-from poolalgo.backends.interface import DeviceEvent, Loop
+from poolalgo.backends.interface import Loop
+from poolalgo.backends.interrupts import Deferred
+from poolalgo.backends.streams import DeviceEvent
 from poolalgo.context import Capture
 from poolalgo.memory.cache import Block, Cache
 
@@ -11,6 +13,7 @@ from poolalgo.memory.cache import Block, Cache
 class Holdings:
     """Kept alive by its Graph and, while a replay may be running, by the cache's clean-ups."""
 
+    __slots__ = ("__del__", "__dict__", "__weakref__")
     last_use: DeviceEvent
 
     def __init__(self, cache: Cache, capture: Capture, loop: Loop) -> None:
@@ -19,9 +22,8 @@ class Holdings:
         self._cleanups = cache.cleanups
         self._watched = False
         # The finalizer must not reach the objects: the user's function is among them, and often refers to the Graph.
-        self._let_go = functools.partial(_let_go, cache, self._blocks, loop)
-        self._finalizer = weakref.finalize(self, cache.cleanups.append, self._let_go)
-        self._finalizer.atexit = False
+        self._let_go = functools.partial(_let_go, cache, self._blocks, [loop])
+        self.__del__: Any = functools.partial(cache.cleanups.append, self._let_go)
 
     def uses(self, address: int) -> bool:
         """Whether a recorded operation reads or writes there, or the graph holds the block that begins there."""
@@ -43,15 +45,16 @@ class Holdings:
 
     def release(self) -> None:
         """Call once `last_use` is done."""
-        if self._finalizer.detach():
-            self.loop = None
-            self._let_go()
-            self._objects.clear()
-            self._entries.clear()
+        self.loop, self.__del__ = None, bool  # That leaves the finalizer nothing to do.
+        self._let_go()
+        self._objects.clear()
+        self._entries.clear()
 
 
-def _let_go(cache: Cache, blocks: list[Block], loop: Loop) -> bool:
-    loop.close()
-    cache.release(blocks)
-    blocks.clear()
+def _let_go(cache: Cache, blocks: list[Block], loops: list[Loop]) -> bool:
+    with Deferred(), cache.lock:
+        if loops:
+            loops.pop().close()
+            cache.release(blocks)
+            blocks.clear()
     return True

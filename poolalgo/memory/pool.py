@@ -13,8 +13,11 @@ from typing import Any, Self
 from poolalgo import context
 from poolalgo.backends import devices, observers
 from poolalgo.backends.dtypes import DType
-from poolalgo.backends.interface import Adopted, Array, Backend, Lease, Shape, StreamState
-from poolalgo.context import captures, refuse_in_capture
+from poolalgo.backends.foreign import tell_autograd
+from poolalgo.backends.interface import Adopted, Array, Backend, Lease, Shape
+from poolalgo.backends.interrupts import Deferred
+from poolalgo.backends.streams import StreamState
+from poolalgo.context import captures, home_of, refuse_in_capture
 from poolalgo.errors import ArgumentTypeError, OutOfMemory, StateError
 from poolalgo.memory import sharing
 from poolalgo.memory.cache import Cache
@@ -44,7 +47,7 @@ class PoolCore:
         self.staging = Staging(backend, settings.staging)
         self.cache = Cache(backend, self._make_upstream(), settings.limit, settings.debug)
         self.resource = self.cache.freed.upstream.resource
-        self.cupy_allocator = backend.cupy_allocator(self.cache.allocate)
+        self.cupy_allocator = backend.cupy_allocator(self.cache.allocate, context.scopes_in_tasks, context.follow)
         if "cupy" in self.shared:
             sharing.share_with_cupy(backend.device, self.cupy_allocator)
         sharing.share_with_torch(self.shared)
@@ -74,11 +77,27 @@ class PoolCore:
         return lease
 
     def empty(self, shape: Shape, dtype: DType, stream: StreamState) -> Array:
-        return self.backend.array_over(self.lease(math.prod(shape) * dtype.itemsize, stream), shape, dtype)
+        array = self.backend.array_over(self.lease(math.prod(shape) * dtype.itemsize, stream), shape, dtype)
+        if (side := self.backend.side_stream(stream)) and stream not in captures:
+            self.cache.claim([array], side)  # PyTorch may go on to use it there, and will not tell.
+        return array
 
     def adopt(self, name: str, x: Any, stream: StreamState, written: bool = False) -> Adopted | None:
-        capture = captures.get(stream)
-        return self.backend.adopt(name, x, stream, written, capture.home if capture else stream)
+        """Another library's array, ready for `stream`."""
+        adopted = self.backend.adopt(name, x, stream, written, home_of(stream))
+        if adopted and adopted[1]:
+            self.run_after(stream, adopted[1])
+        return adopted
+
+    def run_after(self, stream: StreamState, producer: StreamState) -> None:
+        if producer is not stream:
+            self.backend.refuse_foreign_capture(producer)
+            self.backend.order(home_of(stream), producer)
+
+    def wrote(self, arrays: Sequence[Array], stream: StreamState) -> None:
+        """Tell autograd of the writes to those that are views of tensors: now, or at each replay."""
+        if tensors := [tensor for tensor in map(self.backend.tensor_behind, arrays) if tensor is not None]:
+            captures[stream].tensors.extend(tensors) if stream in captures else tell_autograd(tensors)
 
     def clear(self, address: int, size: int, stream: StreamState) -> None:
         if capture := captures.get(stream):
@@ -90,7 +109,10 @@ class PoolCore:
         """Stop the items' memory from being reused until the stream's work so far has ended."""
         if captures and (capture := captures.get(stream)):
             capture.objects += items
-        elif others := self.cache.claim(items, stream):
+            return
+        if stream.is_borrowed:
+            stream.last_use = self.backend.record_event(stream)
+        if others := self.cache.claim(items, stream):
             self.backend.hold(others, stream)
 
     def serving_cupy(self) -> contextlib.AbstractContextManager[Any]:
@@ -112,15 +134,16 @@ class PoolCore:
         refuse_in_capture("close")
         if any(capture.pool is self for capture in list(captures.values())):
             raise StateError("another thread is capturing with this pool: close it after that capture")
-        del context.pools[backend.device]
-        if "cupy" in self.shared:
-            sharing.share_with_cupy(backend.device, None)
-        try:
-            with observers.waiting("close"):
-                backend.synchronize()
-        finally:  # Ctrl-C arrives only once that wait is over, and must not leave the pool half closed.
-            self._let_go()
-        backend.faults.raise_pending()
+        with Deferred():  # Ctrl-C could not end the wait in any case.
+            del context.pools[backend.device]
+            if "cupy" in self.shared:
+                sharing.share_with_cupy(backend.device, None)
+            try:
+                with observers.waiting("close"):
+                    backend.synchronize()
+            finally:
+                self._let_go()
+        backend.faults.check(most=None)
 
     def _let_go(self) -> None:
         for holdings in list(self.graphs):
@@ -180,8 +203,10 @@ class Pool:
         cache.freed.upstream.trim()
 
     def check(self) -> None:
-        """Raise a fault that has already happened. Never waits."""
-        self._open().backend.faults.raise_pending()
+        """Raise a fault that has already happened on any stream, and that no wait has raised. Never waits."""
+        backend = self._open().backend
+        backend.release_kept()
+        backend.faults.check()
 
     def close(self) -> None:
         """Wait for the device, and give RMM and CuPy their allocators back. Arrays that remain stay valid."""
@@ -229,7 +254,7 @@ def configure(
     refuse_in_capture("configure")
     backend = devices.backend_for(device)
     settings = check_settings(backend, size, max_size, kind, bins, upstream, staging, share)
-    with _lock:
+    with _lock, Deferred():
         if backend.device in context.pools:
             raise StateError(
                 f"device {backend.device} has an open pool already (the first call of anything opens a default one): "

@@ -72,7 +72,7 @@ class _Recorder(observers.Observer):
         self._growth: collections.deque[Growth] = collections.deque(maxlen=MAX_EVENTS)
         self._allocations: collections.deque[Allocation] = collections.deque(maxlen=MAX_EVENTS)
         for block in cache.live.values():
-            self._hold(block.address, block.size, (block.tag, block.stream.name, ""))
+            self._hold(block.address, block.size, (block.tag, block.stream_name, ""))
         self._sample(0.0)
 
     def allocated(self, pool: Any, address: int, size: int, stream: str, tag: str, hit: bool) -> None:

@@ -12,8 +12,8 @@ from cuda.bindings import driver as cu
 from rmm.pylibrmm.stream import Stream
 
 from poolalgo import context
-from poolalgo.backends.cuda.driver import check
-from poolalgo.backends.interface import StreamState
+from poolalgo.backends.cuda.driver import check, is_ready, relaxed
+from poolalgo.backends.streams import StreamState
 from poolalgo.context import captures
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.settings import Settings
@@ -79,28 +79,29 @@ class RmmUpstream:
     def allocate(self, size: int, stream: StreamState) -> int:
         with self._on_device:
             try:
-                return self._inner.allocate(size, Stream(stream))
-            except MemoryError:
-                if not (self._unlimited and _release_retired()):
+                return relaxed(self._inner.allocate, size, Stream(stream))
+            except (MemoryError, RuntimeError) as error:
+                is_ready(relaxed(cu.cuStreamQuery, stream.driver))  # RMM takes a lost context for a lack of memory.
+                if not (isinstance(error, MemoryError) and self._unlimited and _release_retired()):
                     raise
-            return self._inner.allocate(size, Stream(stream))
+            return relaxed(self._inner.allocate, size, Stream(stream))
 
     def deallocate(self, address: int, size: int, stream: StreamState) -> None:
         with self._on_device:
-            self._inner.deallocate(address, size, Stream(stream))
+            relaxed(self._inner.deallocate, address, size, Stream(stream))
 
     def usage(self) -> Usage:
         direct = self.resource.allocation_counts
         others = direct.current_bytes, direct.peak_bytes, direct.total_count
         if self._driver_pool is not None:
             attribute = _ATTRIBUTE.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
-            return Usage(int(check(cu.cuMemPoolGetAttribute(self._driver_pool, attribute))), None, *others)
+            return Usage(int(check(relaxed(cu.cuMemPoolGetAttribute, self._driver_pool, attribute))), None, *others)
         counts = self._counted.allocation_counts
         return Usage(counts.current_bytes, counts.total_count if self._from_driver else 0, *others)
 
     def trim(self) -> None:
         if self._driver_pool is not None:
-            check(cu.cuMemPoolTrimTo(self._driver_pool, self._size))
+            check(relaxed(cu.cuMemPoolTrimTo, self._driver_pool, self._size))
 
     def close(self, outliving: list[tuple[int, int]]) -> None:
         rmm.mr.set_per_device_resource(self._device, self._previous)

@@ -1,11 +1,12 @@
 """What stands behind the cache, and the host's version of it."""
 
 import bisect
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from poolalgo.backends.interface import StreamState
+from poolalgo.backends.streams import StreamState
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.settings import BLOCKS_PER_BIN, Settings
 from poolalgo.memory.sizes import ALIGNMENT, aligned
@@ -41,9 +42,14 @@ class FreeList:
         self._spans: list[tuple[int, int]] = []
         self._slab_starts: set[int] = set()
 
-    def add_slab(self, address: int, size: int) -> None:
+    def add_slab(self, address: int, size: int, taken: Sequence[tuple[int, int]] = ()) -> None:
+        """All of it is free but for what is `taken`: addresses and sizes, in order."""
         self._slab_starts.add(address)
-        self.give(address, size)
+        end = address + size
+        for start, length in [*(span for span in taken if address <= span[0] < end), (end, 0)]:
+            if start > address:
+                self.give(address, start - address)
+            address = start + length
 
     def take(self, size: int) -> int | None:
         fits = [(room, index) for index, (_, room) in enumerate(self._spans) if room >= size]

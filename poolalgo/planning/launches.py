@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.backends import faults
-from poolalgo.backends.declarations import Argument, Passable, entry_point, pointer, struct
+from poolalgo.backends.declarations import Argument, Passable, entry_point, struct
 from poolalgo.backends.interface import Backend, Launch, Shape
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.values import Ref, Sizes, spelled
@@ -47,24 +46,30 @@ class Allocation:
 
 
 class Launches:
-    """A call's values are its arguments', the stop word, the address of each allocation, and the sizes."""
+    """A call's values are its arguments', the three of a `fault_log`, the address of each allocation, and the sizes."""
 
     def __init__(self, name: str, backend: Backend, arguments: int, sizes: Sizes, separate_scratch: bool) -> None:
         self.name = name
         self.sizes = sizes
         self.multiprocessors = backend.multiprocessors
         self.shared_bytes = backend.shared_bytes
-        self.site = faults.site(name)
-        self.stop = Ref(arguments)
-        self.faults = struct("fault_log", record=pointer(backend.faults.address), stop=self.stop, site=self.site)
+        self.fault_slots = slice(arguments, arguments + 3)
+        self.may_fault = False  # Only then does a call say where its faults go.
+        record, loop, site = map(Ref, range(arguments, arguments + 3))
+        self._faults = struct("fault_log", record=record, loop=loop, site=Argument("u64", (site,)))
         self.allocations: list[Allocation] = []
         self._separate = separate_scratch  # So that a memory checker sees an overrun.
         self._arenas: dict[int, Allocation] = {}
         self._steps: list[Launch] = []
         self._updating: list[Launch] = []  # Those that carry a count update.
 
+    def faults(self, are_possible: bool = True) -> Argument:
+        """The `fault_log` for a kernel. One that notes faults through its `sink` needs this call too."""
+        self.may_fault |= are_possible
+        return self._faults
+
     def allocate(self, size: int, kind: int = RESULT) -> Allocation:
-        self.allocations.append(Allocation(Ref(self.stop.slot + 1 + len(self.allocations)), kind, size))
+        self.allocations.append(Allocation(Ref(self.fault_slots.stop + len(self.allocations)), kind, size))
         return self.allocations[-1]
 
     # Scratch
@@ -140,7 +145,7 @@ class Launches:
         self._steps.append(launch)
 
     def sink(self, capacity: int, counters: Sequence[Counter] = ()) -> Argument:
-        return _sink(capacity, counters, self.faults)
+        return _sink(capacity, counters, self._faults)
 
     def add_count_update(self, rows: Length, counters: Sequence[Counter] = (), on: int | None = None) -> None:
         """Check that the counts of `rows` agree, and commit their number to at most two counters.
@@ -148,6 +153,7 @@ class Launches:
         That runs at the start of launch `on` (0 or -1) if it has no count update yet. Otherwise it gets a launch of its
         own: before all others for 0, else after those listed so far.
         """
+        self.may_fault = True
         if on is None or not self._steps or any(step is self._steps[on] for step in self._updating):
             self.kernel("common.cuh", "nothing", 1, 32)()
             if on == 0:
@@ -169,5 +175,5 @@ def _sink(capacity: int, counters: Sequence[Counter], faults: Argument) -> Argum
 
 
 _NO_COUNTER = Counter(None, None, 0)
-_NO_FAULTS = struct("fault_log", record=None, stop=None, site=0)
+_NO_FAULTS = struct("fault_log", record=None, loop=None, site=0)
 _NO_COUNT_UPDATE = struct("count_update", rows=Length(0), to=_sink(0, (), _NO_FAULTS))

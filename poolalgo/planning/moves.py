@@ -60,6 +60,13 @@ def converted(plan: Launches, rows: Length, column: Column, dtype: DType) -> Col
     return copy
 
 
+def signs(plan: Launches, rows: Length, column: Column) -> Column:
+    """In scratch, a byte for each item of a contiguous column: 0 if it is negative, and else 1."""
+    width, marks = math.prod(column.row_shape), plan.scratch("u1", (rows.capacity, *column.row_shape))
+    _kernel(plan, "mark_signs", rows.capacity * width, 4)(rows=rows, width=width, source=column, target=marks)
+    return marks
+
+
 def clear(plan: Launches, column: Column) -> None:
     """Set all bytes of a contiguous column to zero."""
     size = column.size * column.dtype.itemsize

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from poolalgo.backends.declarations import Argument
 from poolalgo.backends.dtypes import DType, as_dtype
-from poolalgo.backends.faults import Fault
 from poolalgo.backends.interface import Backend
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import moves
@@ -16,7 +15,7 @@ from poolalgo.planning.results import Results
 from poolalgo.planning.values import Ref, Sizes
 
 Columns = tuple[Any, ...]  # NumPy arrays.
-Note = Callable[[Fault, int], None]
+Note = Callable[..., None]  # Takes a Fault, the bad value and, if there is one, the bound that it broke.
 
 HostVersion = Callable[..., Sequence[Columns]]
 """Takes a `Note` for faults and then the operands, and returns the columns of each part of the result.

@@ -152,6 +152,7 @@ class Results:
                 (c.index, layout.shape[0]) for layout in everything if (c := layout.counted) and c.count == count
             ]
             room = min(capacity, *(room for _, room in sharing))
+            self._plan.faults(are_possible=any(layout in part for part in self.given if part for layout in layouts))
             is_partial = len({index for index, _ in sharing}) < counted.width
             counters.append(
                 Counter(count, counted.dropped, room, counted.raises, count in self._input_counts, is_partial)

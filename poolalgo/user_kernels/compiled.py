@@ -11,7 +11,7 @@ from poolalgo.errors import ArgumentError, CudaError
 from poolalgo.planning.layouts import Arrays
 from poolalgo.planning.plan import Plan
 from poolalgo.user_kernels.pointers import words_of
-from poolalgo.user_kernels.signature import VALUE, parameters_of
+from poolalgo.user_kernels.signature import VALUE, VECTOR, parameters_of
 from poolalgo.user_kernels.values import converter
 
 MAX_KERNELS = 256
@@ -46,7 +46,8 @@ class CompiledKernel:
         memory, parameters = {arrays.name: arrays for arrays in given}, []
         for name, _, written, parameter in self.intake:
             if arrays := memory.get(name):
-                parameters.append(words_of(parameter, arrays.layouts, arrays.is_tuple, plan.faults))
+                faults = plan.faults(are_possible=parameter.form == VECTOR)
+                parameters.append(words_of(parameter, arrays.layouts, arrays.is_tuple, faults))
                 plan.inputs |= {layout.column: layout for layout in arrays.layouts}
                 plan.outputs += arrays.layouts * written
             else:

@@ -62,6 +62,7 @@ def _check_column(name: str, column: Layout, item: Item) -> None:
         is_bytes = dtype == "u1" or (item.size == 1 and item.kind != "b")
         is_opaque = is_bytes or item.kind == OTHER or not is_number(dtype)
         fits = is_opaque or (width == item.size and is_same_kind(dtype, item))
+        fits = fits and (is_bytes or not _is_too_narrow(column, item))
     if not fits:
         raise ArgumentTypeError(
             f"{name} holds {dtype}, {width} bytes at a time, and the kernel takes {item} there: "
@@ -77,3 +78,12 @@ def _check_column(name: str, column: Layout, item: Item) -> None:
         )
     if column.low_bits % min(item.alignment, 16):
         raise ArgumentError(f"{name} is not aligned to {item.alignment} bytes, as its {item} needs: pass a copy of it")
+
+
+def _is_too_narrow(column: Layout, item: Item) -> bool:
+    """Whether it is plainly meant to hold one struct a row, and its rows are smaller: float32 (n, 3) for double3."""
+    width = column.dtype.itemsize
+    if column.dtype.names:
+        return width < item.size
+    components = item.size // item.component if width < item.component else 0
+    return components == 3 or (components > 1 and column.shape[1:][-1:] == (components,))

@@ -10,7 +10,7 @@ VALUE, POINTER, VECTOR, TUPLE = "=*VT"
 OTHER = "o"
 
 _PARAMETERS = re.compile(rb"poolalgo parameters\{([^{}\0]*)\}")
-_ITEM = re.compile(r"(c?)(\w)(\d+):(\d+),")
+_ITEM = re.compile(r"(c?)(\w)(\d+):(\d+):(\d+),")
 
 
 class Item(NamedTuple):
@@ -20,6 +20,7 @@ class Item(NamedTuple):
     size: int
     alignment: int
     is_const: bool
+    component: int = 0  # The size of its member `x`, if it has one.
 
     def __str__(self) -> str:
         if self.kind == OTHER:
@@ -55,7 +56,7 @@ def parameters_of(source: Source, architecture: int) -> list[Parameter]:
         raise CompileError(f"kernel {source.name!r} compiled, but its cubin does not describe its parameters")
     parameters = []
     for text in found[1].decode().split(";")[:-1]:
-        items = [Item(kind, int(size), int(step), bool(const)) for const, kind, size, step in _ITEM.findall(text)]
+        items = [Item(kind, int(n), int(step), bool(c), int(x)) for c, kind, n, step, x in _ITEM.findall(text)]
         form, size = text[0], int(text.rpartition(",")[2])
         if form == TUPLE and size != 8 * len(items):  # Some other template of pointers.
             form, items = VALUE, [Item(OTHER, size, 1, False)]

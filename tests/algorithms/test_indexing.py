@@ -108,7 +108,7 @@ def test_indices_of_any_integer_dtype(pool, dtype):
 @pytest.mark.parametrize(("dtype", "bad"), [("i8", -1), ("i8", 300), ("i1", -1), ("i8", 2**32), ("u8", 2**64 - 1)])
 def test_a_bad_index_is_a_fault_and_gathers_zeros(pool, dtype, bad):
     result = pa.gather(pa.arange(1, 301), pa.asarray(np.array([2, bad, 0], dtype)))
-    with pytest.raises(pa.DeviceFault, match=f"gather: index {min(bad, 2**47 - 1)} "):
+    with pytest.raises(pa.DeviceFault, match=f"gather: index {min(bad, 2**63 - 1)} "):
         pa.to_host(result)
     assert pa.to_host(result).tolist() == [3, 0, 1]
 

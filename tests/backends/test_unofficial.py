@@ -21,3 +21,21 @@ def test_no_other_module_reaches_into_a_library():
     private = re.compile(r"cudadrv|cupy\.cuda( import |\.)driver|\b(cupy|torch|numba|rmm|\w*Memory)[\w.]*\._[a-zA-Z]")
     found = [path.name for path in (ROOT / "poolalgo").rglob("*.py") if private.search(path.read_text())]
     assert found == ["unofficial.py"]
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("torch")
+def test_wrapped_streams_can_be_told_from_a_librarys_own():
+    import cupy
+    import torch
+
+    from poolalgo.backends.cuda import unofficial
+
+    own, theirs = cupy.cuda.Stream(), torch.cuda.Stream()
+    with torch.cuda.stream(torch.cuda.ExternalStream(own.ptr)):
+        wrapped = [cupy.cuda.Stream.from_external(own), torch.cuda.current_stream()]
+        assert unofficial.torch_stream_handle(torch)(0) == own.ptr
+    assert list(map(unofficial.keeps_its_stream, (own, theirs, *wrapped))) == [True, True, False, False]
+    called = []
+    unofficial.when_torch_starts(torch, lambda: called.append(True))
+    assert called

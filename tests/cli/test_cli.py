@@ -2,6 +2,7 @@ import ctypes
 import io
 import json
 import pickle
+import re
 import shutil
 import sys
 import textwrap
@@ -184,6 +185,28 @@ def test_run_goes_on_watching_after_a_configure_that_failed(run):
 @pytest.mark.parametrize("arguments", [[], ["--", "-x"], ["-h", "--", "--"]])
 def test_run_passes_the_arguments_on_as_they_are(run, options, arguments):
     assert run("import sys; print(sys.argv[1:])", *options, arguments=arguments)[:2] == (0, f"{arguments}\n")
+
+
+def test_run_advises_no_pool_for_a_script_that_used_none(run):
+    _, _, error = run("print(1)")
+    assert "Nothing was allocated from the pool" in error and "configure" not in error
+
+
+@pytest.mark.gpu
+def test_run_on_a_training_script(tmp_path):
+    lines = [
+        "import torch",
+        "w, labels = torch.randn(999, device='cuda', requires_grad=True), torch.arange(999, device='cuda')",
+        "loss = w[w > 0].sum()",
+        "labels[labels > 5]",
+        "loss.backward()",
+    ]
+    (tmp_path / "train.py").write_text("\n".join(lines))
+    code = "import sys; from poolalgo.cli import main; main(['run', sys.argv[1]])"
+    error = run_python(code, tmp_path / "train.py").stderr
+    waits = dict(re.findall(r"train.py:(\d): (.*(?:\n {6}.*)*)", error.partition("Lines that allocated")[0]))
+    assert "loss.backward()" in waits["5"] and "no Python line" not in error and "pa.configure" not in error
+    assert "pa.select" in waits["4"] and "pa.select" not in waits["3"]
 
 
 @pytest.mark.gpu

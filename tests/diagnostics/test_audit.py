@@ -263,3 +263,22 @@ def test_threads_can_capture_at_once_after_an_audit():
         with ThreadPoolExecutor(8) as threads:
             assert list(threads.map(count_to, range(200))) == list(range(200))
     """)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("teardown", ["0", "1"])
+def test_after_torch_profiler_the_message_names_the_cure(teardown):
+    code = """
+        import time, torch, poolalgo as pa
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+            torch.ones(3, device="cuda")
+        for _ in range(10):  # PyTorch lets go of CUPTI on a thread of its own, at a later CUDA call.
+            torch.cuda.synchronize()
+            time.sleep(0.1)
+        try:
+            with pa.audit():
+                print("audited")
+        except pa.StateError as error:
+            print(error)
+    """
+    assert ("audited" if teardown == "1" else "TEARDOWN_CUPTI=1") in run_python(code, TEARDOWN_CUPTI=teardown).stdout

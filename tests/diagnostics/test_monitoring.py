@@ -41,6 +41,14 @@ def test_a_scrape_gives_the_stats_and_does_not_wait():
     }
 
 
+def test_a_lone_surrogate_in_a_name_is_escaped(pool):
+    with pa.Stream("\udc80"), pa.tag("a\ud800"):
+        kept = pa.empty(4096, "u1")
+    samples, device = scrape(), str(pool.device)
+    assert samples["poolalgo_tag_bytes", device, "a\\ud800"] == kept.nbytes
+    assert samples["poolalgo_stream_bytes", device, "\\udc80"] == kept.nbytes
+
+
 def test_a_scrape_opens_no_pool_and_leaves_out_what_is_unknown():
     assert (scrape(), context.pools) == ({}, {})
     device = str(pa.configure(staging="1MiB").device)

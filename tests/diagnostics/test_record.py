@@ -143,8 +143,8 @@ def gaps():
 
 
 def small_blocks_on_new_streams():
-    for _ in range(100):
-        with pa.Stream():
+    for stream in [pa.Stream() for _ in range(100)]:
+        with stream:
             blocks = [pa.empty(size, "u1") for size in (900, 1000, 16_000, 16_000)]
             blocks.clear()
 

@@ -33,6 +33,8 @@ def calls_outside_the_table():
     pa.prepare(pa.top_k, pa.empty(large, "f4"), 2000)
     pa.prepare(pa.full, 9, 1.5)
     pa.prepare(pa.arange, 9)
+    pa.prepare(pa.searchsorted, pa.empty(9, "u8"), pa.empty(9, "i8"))
+    pa.prepare(pa.histogram, pa.empty(9, "u8"), pa.empty(9, "i8"))
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +86,7 @@ def test_kernels_compile(variants, architecture, share):
 
 def vector_checks():
     """The user's kernels carry no checks, so those of a poolalgo::vector are compiled here."""
-    faults = struct("fault_log", record=None, stop=None, site=0)
+    faults = struct("fault_log", record=None, loop=None, site=0)
     checks = row_source(Counted(Ref(0), Ref(1), 0, 1, True), 0, faults).checks
     headers = "#include <poolalgo/vector.cuh>\n#include <poolalgo/kernels/common.cuh>\n"
     return compiler.Source(f"{headers}using namespace poolalgo::detail; __global__ void k() {{{''.join(checks)}}}", "k")

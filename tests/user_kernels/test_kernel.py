@@ -276,3 +276,20 @@ def test_memory_freed_while_a_kernel_on_another_stream_needs_it(pool, foreign):
         a.wait(b)
         assert list(pa.to_host(out)) == [2] * 8
         assert len({pa.pointer(x) for x in others}) == 4
+
+
+@pytest.mark.parametrize(
+    ("pointee", "shape", "dtype"),
+    [("double3", (8, 3), "f4"), ("double3", (24,), "f4"), ("float2", (8, 2), "f2"), ("double2", (8,), "f4,f4")],
+)
+def test_rows_that_are_narrower_than_the_struct_are_refused(compiler, pointee, shape, dtype):
+    with pytest.raises(pa.ArgumentTypeError, match="bytes at a time"):
+        pa.Kernel(f"__global__ void k({pointee}* x) {{}}", "k")(1, 1, (pa.empty(shape, dtype),))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("pointee", "shape", "dtype"), [("double3", (8, 3), "f8"), ("uint4", (8, 64), "f2")])
+def test_a_struct_may_cover_a_row_or_part_of_one(pool, pointee, shape, dtype):
+    x = pa.full(shape, 1, dtype)
+    pa.Kernel(f"__global__ void k({pointee}* x) {{ x->x = 0; }}", "k")(1, 1, (x,))
+    assert pa.to_host(x)[0, [0, 2]].tolist() == [0, 1]

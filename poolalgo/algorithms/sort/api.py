@@ -28,7 +28,7 @@ def sort(
     """The keys in order. A tuple of keys sorts by the first, then the second, and so on.
 
     Every sort is stable, descending ones too; NaN is greatest, and -0.0 equals 0.0. `segments` (offsets) or a 2-D
-    array (one segment a row) sorts each segment on its own. `bits` promises that unsigned keys are below 2**bits.
+    array (one segment a row) sorts each segment on its own. `bits` promises that integer keys lie in 0..2**bits-1.
     """
     call = ArrayCall("sort", stream)
     call.table("keys", keys)
@@ -81,7 +81,7 @@ class _Sorting:
         if descending not in (True, False):
             raise ArgumentTypeError(f"descending={descending!r} is neither True nor False")
         if bits is not None:
-            keys.require(ndim=(1, 2), kinds="u")
+            keys.require(ndim=(1, 2), kinds="iu")
             whole_number("bits", bits, most=8 * max(dtype.itemsize for dtype in keys.dtypes))
         self.plan, self.keys, self.rows = plan, keys, rows
         self.descending, self.bits = bool(descending), None if bits is None else int(bits)
@@ -97,8 +97,9 @@ class _Sorting:
 
     def host_order(self, note: Note, keys: Columns, offsets: Columns | None) -> tuple[Any, Any]:
         """For each place of the flat result, the position that it comes from, and where its segment starts."""
-        if self.bits is not None and any(column.size and int(column.max()) >> self.bits for column in keys):
-            note(Fault.BITS, self.bits)
+        for column in keys if self.bits is not None else ():
+            if (needed := int(column.view(f"u{column.itemsize}").max(initial=0)).bit_length()) > (self.bits or 0):
+                note(Fault.BITS, needed, self.bits)
         radix_keys = [host_radix_keys(column.ravel(), self.descending) for column in reversed(keys)]
         if self.segments is None:
             return np.lexsort(radix_keys), 0

@@ -66,6 +66,13 @@ class Sort:
         return np.dtype(np.uint64 if self.key.dtype.itemsize == 8 else np.uint32)
 
     @property
+    def order(self) -> Argument:
+        """Keys that keep a promise of fewer `bits` are not negative, and a flipped sign would break it."""
+        dtype = self.key.dtype
+        is_promised = self.bits is not None and self.bits < 8 * dtype.itemsize
+        return key_order(np.dtype(f"u{dtype.itemsize}") if is_promised else dtype, self.descending)
+
+    @property
     def digits(self) -> int:
         return (
             self.key.dtype.itemsize if self.bits is None else max(1, min(-(-self.bits // 8), self.key.dtype.itemsize))
@@ -110,9 +117,9 @@ class _Stages:
 
     def keys(self, column: Column | None = None) -> Argument:
         sort, kind = self.sort, f"any_keys<u{8 * self.sort.radix_key.itemsize}>"
-        flip, infinity = key_order(sort.key.dtype, sort.descending).words
+        (flip, infinity), faults = sort.order.words, self.plan.faults(are_possible=sort.bits is not None)
         order = {"flip": flip, "infinity": infinity, "promised_bits": 64 if sort.bits is None else sort.bits}
-        return struct(kind, data=(column or sort.key).raw, size=sort.key.row_bytes, **order, faults=self.plan.faults)
+        return struct(kind, data=(column or sort.key).raw, size=sort.key.row_bytes, **order, faults=faults)
 
     def payload(self, columns: Sequence[Move], restores_key: bool = False) -> Argument:
         listed = [struct("payload_column", kind=_MOVED, size=0, source=None, target=None)] * _MAX_PAYLOAD
@@ -279,6 +286,6 @@ class _Stages:
         shared = max(self.sweep_tile * self.row_bytes, (SWEEP_THREADS // 16 + 2) * RADIX * 4)  # A tile, or its ranks.
         grid, tuning = plan.grid(tiles, 1, SWEEP_BLOCKS_PER_SM), [SWEEP_THREADS, self.sweep_items]
         launch = plan.kernel("sort/sweep.cuh", "sweep", grid, SWEEP_THREADS, tuning, SWEEP_BLOCKS_PER_SM, shared)
-        order, relative = key_order(sort.key.dtype, sort.descending), self.relative
+        order, relative = sort.order, self.relative
         for step in range(digits + (digits % 2 if in_place else 0)):
             launch(lists=lists, lookback=lookback, step=step, order=order, positions_are_relative=relative, **tables)

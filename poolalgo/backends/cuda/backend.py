@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.cuda import graphs, intake, kernels
-from poolalgo.backends.cuda.driver import PinnedMemory, check
+from poolalgo.backends.cuda.driver import PinnedMemory, check, relaxed
 from poolalgo.backends.cuda.streams import CudaStreams
 from poolalgo.backends.dtypes import DType
-from poolalgo.backends.foreign import span
-from poolalgo.backends.interface import Adopted, Array, KernelLimits, Lease, Loop, Recipe, Shape, StreamState, Values
+from poolalgo.backends.foreign import is_tensor, span
+from poolalgo.backends.interface import Adopted, Array, KernelLimits, Lease, Loop, Recipe, Shape, Values
+from poolalgo.backends.streams import StreamState
 from poolalgo.errors import ArgumentError, CudaError
 
 _DEAD_GRAPHS_AT_ONCE = 64
@@ -33,6 +34,10 @@ class _Lease(UnownedMemory):  # type: ignore[misc]
     """CuPy's PythonFunctionAllocator will not do: in a reference cycle, it loses its callback before it calls it."""
 
     __slots__ = ("__del__",)
+
+
+class _Foreign(UnownedMemory):  # type: ignore[misc]
+    __slots__ = ("owner",)
 
 
 class CudaBackend(CudaStreams):
@@ -76,18 +81,25 @@ class CudaBackend(CudaStreams):
 
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:
         low, high = span(shape, strides, dtype.itemsize) if strides else (0, int(np.prod(shape)) * dtype.itemsize)
-        memory = UnownedMemory(address + low, high - low, owner, self.device)
+        memory = _Foreign(address + low, high - low, None, self.device)
+        memory.owner = owner
         return cupy.ndarray(shape, dtype, MemoryPointer(memory, -low), strides if high else None)
 
     def adopt(self, name: str, x: Any, stream: StreamState, written: bool, home: StreamState) -> Adopted | None:
         return intake.adopt(self, name, x, stream, written, home)
 
-    def cupy_allocator(self, allocate: Callable[[int, StreamState], Any]) -> Callable[[int], Any]:
+    def tensor_behind(self, array: Array) -> Any:
+        memory = array.data.mem
+        return memory.owner if type(memory) is _Foreign and is_tensor(memory.owner) else None
+
+    def cupy_allocator(self, allocate: Callable[[int, StreamState], Any], scopes: Any, follow: Any) -> Any:
         device, attribute = self.device, self.stream_attribute
 
         def malloc(size: int) -> Any:
             if not size:
                 return self._nothing
+            if scopes:
+                follow()
             # The usual case of `current_stream` is inlined, since every call shows.
             block = allocate(size, getattr(get_current_stream(device), attribute, None) or self.current_stream())
             lease = _Lease(block.address, size, None, device)
@@ -117,13 +129,13 @@ class CudaBackend(CudaStreams):
     # Work
 
     def load(self, recipe: Recipe, may_wait: bool) -> Callable[[Values], Any]:
-        loaded = self._kernels.load([launch.source for launch in recipe.launches], may_wait)
+        loaded = relaxed(self._kernels.load, [launch.source for launch in recipe.launches], may_wait)
         return kernels.packer(recipe.launches, loaded)
 
     launch = staticmethod(kernels.launch)
 
     def kernel_limits(self, source: Source) -> KernelLimits:
-        return self._kernels.load([source], may_wait=False)[0].limits(self.architecture, self.shared_bytes)
+        return relaxed(self._kernels.load, [source], False)[0].limits(self.architecture, self.shared_bytes)
 
     def catching(self, stream: StreamState) -> AbstractContextManager[Callable[[], Any]]:
         return graphs.catching(stream, self._dead_graphs)
@@ -131,4 +143,4 @@ class CudaBackend(CudaStreams):
     def build_loop(self, works: Sequence[Any], stream: StreamState, state: int, may_wait: bool) -> Loop:
         if may_wait and len(self._dead_graphs) >= _DEAD_GRAPHS_AT_ONCE:
             graphs.destroy(self._dead_graphs)
-        return graphs.CudaLoop(self._kernels, works, stream, state, self._dead_graphs)
+        return relaxed(graphs.CudaLoop, self._kernels, works, stream, state, self._dead_graphs)

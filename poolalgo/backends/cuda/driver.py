@@ -1,5 +1,7 @@
 """Checked calls of the CUDA driver, and its events."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -8,14 +10,32 @@ from poolalgo.errors import CudaError
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
+# The driver's documentation says of these that any further work returns the same error.
+_FATAL = """ILLEGAL_ADDRESS ILLEGAL_INSTRUCTION MISALIGNED_ADDRESS INVALID_ADDRESS_SPACE INVALID_PC ASSERT CONTAINED
+    HARDWARE_STACK_ERROR LAUNCH_FAILED LAUNCH_TIMEOUT TENSOR_MEMORY_LEAK""".split()  # noqa: SIM905
+_RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 
 
 def check(result: tuple[Any, ...]) -> Any:
     """The first value that a driver call returned, if it succeeded."""
     if result[0]:
-        raise CudaError(f"CUDA failed with {result[0].name}: {cu.cuGetErrorString(result[0])[1].decode()}")
+        message = f"CUDA failed with {result[0].name}: {cu.cuGetErrorString(result[0])[1].decode()}"
+        if result[0].name.removeprefix("CUDA_ERROR_") in _FATAL:
+            message += ". An earlier kernel caused this, and the CUDA context is lost: restart the process"
+        raise CudaError(message)
     return result[1] if len(result) > 1 else None
+
+
+def relaxed(function: Callable[..., Any], *args: Any) -> Any:
+    """Call something that queries, allocates or loads. In a thread's usual mode, that would break any other thread's
+    capture in global mode, which is PyTorch's default."""
+    usual = cu.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
+    try:
+        return function(*args)
+    finally:
+        if usual is not None:
+            cu.cuThreadExchangeStreamCaptureMode(usual)
 
 
 def is_ready(result: tuple[Any, ...]) -> bool:
@@ -29,17 +49,14 @@ def is_ready(result: tuple[Any, ...]) -> bool:
 class CudaEvent:
     """An event that goes back to `spare` when dropped, since a finalizer must not call CUDA."""
 
-    __slots__ = ("_spare", "raw")
+    __slots__ = ("__del__", "raw")
 
     def __init__(self, raw: Any, spare: list[Any]) -> None:
         self.raw = raw
-        self._spare = spare
+        self.__del__ = functools.partial(spare.append, raw)
 
     def done(self) -> bool:
-        return is_ready(cu.cuEventQuery(self.raw))
-
-    def __del__(self) -> None:
-        self._spare.append(self.raw)
+        return is_ready(relaxed(cu.cuEventQuery, self.raw))
 
 
 class PinnedMemory:
@@ -49,7 +66,9 @@ class PinnedMemory:
         flags = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
         self._dead = dead
         self._address = 0
-        self._address = int(check(cu.cuMemHostAlloc(size, flags)))
+        if (result := relaxed(cu.cuMemHostAlloc, size, flags))[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError("the driver has no more")
+        self._address = int(check(result))
         self.__array_interface__ = {"version": 3, "data": (self._address, False), "shape": (size,), "typestr": "|u1"}
 
     def __del__(self) -> None:

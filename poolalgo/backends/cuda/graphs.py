@@ -8,11 +8,11 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from poolalgo.backends.compiler import Source
 from poolalgo.backends.cuda import kernels
 from poolalgo.backends.cuda.driver import check
-from poolalgo.backends.declarations import Argument, entry_point, pointer, struct
-from poolalgo.backends.interface import Condition, Launch, StreamState
+from poolalgo.backends.declarations import Argument, Passable, entry_point, struct
+from poolalgo.backends.interface import Launch, Replay
+from poolalgo.backends.streams import StreamState
 from poolalgo.errors import CudaError, StateError
 
 # Graphs that nothing uses, each after what destroys it. That waits for the device, so it is left to a call that may.
@@ -20,28 +20,43 @@ Dead = list[tuple[Any, Any]]
 
 _UNRECORDABLE = (
     "the function given to capture did something that a graph cannot hold, such as a wait or a transfer by another "
-    "library (x[mask], .get(), .item()): use poolalgo's algorithms there, or move it out"
+    "library (x[mask], .get(), .item()): use poolalgo's algorithms there, or move it out. Or else another thread "
+    "waited for the whole device meanwhile"
 )
 
 # Once CUPTI has been attached to the process, two threads that instantiate loops at once deadlock in the driver.
 _executables_lock = threading.RLock()
 
 
-@functools.lru_cache(256)
-def _set_loop(state: int, times: int, condition: Condition) -> tuple[Source, list[int]]:
-    """A single round runs with no loop around it, so its count is written here."""
-    test = struct("loop_condition", address=pointer(condition.address), size=condition.size, mask=condition.mask)
-    value = struct("loop_state", rounds=1, stop=0, times=times, condition=test)
-    return entry_point("loop.cuh", "set_loop", {"state": Argument("loop_state*", (state,)), "value": value})
+def _control(function: str, **arguments: Passable) -> Launch:
+    """A kernel of one thread. The first of a launch's values is the address of the loop's state."""
+    source, words = entry_point("loop.cuh", function, {"state": Argument("loop_state*", ("values[0]",)), **arguments})
+    return Launch(source, (1, 1, 1, 1, 1, 1, 0), [words])
 
 
-def _next_round(state: int, handle: int, is_first: bool) -> tuple[Source, list[int]]:
-    address = Argument("loop_state*", (state,))
-    return entry_point("loop.cuh", "next_round", {"state": address, "handle": handle, "is_first": is_first})
+def _value(index: int, type: str = "u64") -> Argument:
+    return Argument(type, (f"values[{index}]",))
 
 
-_CONTROLS = _set_loop(0, 0, Condition()), _next_round(0, 0, True)
-LOOP_SOURCES = [source for source, _ in _CONTROLS]
+# The values are the fields of a Replay. A single round may run with no loop around it, so its count is written here.
+_SET_LOOP = _control(
+    "set_loop",
+    value=struct(
+        "loop_state",
+        progress=struct(
+            "loop_progress",
+            rounds=1,
+            times=_value(1),
+            run=_value(2),
+            record=_value(3, "any_pointer"),
+            stop=0,
+            first=struct("fault_record", kind_and_site=0, value=0, bound=0, round=0, run=0),
+        ),
+        condition=struct("loop_condition", address=_value(4, "any_pointer"), size=_value(5), mask=_value(6)),
+    ),
+)
+_NEXT_ROUND = _control("next_round", handle=_value(1), is_first=_value(2))
+LOOP_SOURCES = [_SET_LOOP.source, _NEXT_ROUND.source]
 
 
 @contextlib.contextmanager
@@ -129,11 +144,9 @@ def _split(graph: Any, parts: list[_Subgraph]) -> None:
         _split(clone, parts[half:])
 
 
-def _packer(example: tuple[Source, list[int]], kernel: kernels.LoadedKernel) -> Callable[[list[int]], Any]:
-    """For a kernel of one thread, given all its words."""
-    source, words = example
-    given = [f"values[{index}]" for index in range(len(words))]
-    return kernels.packer([Launch(source, (1, 1, 1, 1, 1, 1, 0), [given])], [kernel])
+@functools.lru_cache(16)
+def _packers(setter: kernels.LoadedKernel, tester: kernels.LoadedKernel) -> tuple[Any, Any]:
+    return kernels.packer([_SET_LOOP], [setter]), kernels.packer([_NEXT_ROUND], [tester])
 
 
 def _build_loop(loop: Any, handle: Any, first_test: Any, one_round: Any) -> None:
@@ -155,8 +168,8 @@ class CudaLoop:
     ) -> None:
         self._dead = dead
         self._state = state
-        self._settings: tuple[int, Condition] | None = None
-        self._set_loop, self._next_round = map(_packer, _CONTROLS, table.load(LOOP_SOURCES, may_wait=False))
+        self._settings: Replay | None = None
+        self._set_loop, self._next_round = _packers(*table.load(LOOP_SOURCES, may_wait=False))
         with contextlib.ExitStack() as graphs, contextlib.ExitStack() as executables:
             loop = check(cu.cuGraphCreate(0))
             graphs.callback(cu.cuGraphDestroy, loop)
@@ -166,7 +179,7 @@ class CudaLoop:
                 """A graph of the works and the loop's test, which can thus start early; and the test's node."""
                 with _capturing(stream) as graph:
                     follows_a_kernel = False
-                    for work in (*works, self._next_round(_next_round(state, int(handle), is_first)[1])):
+                    for work in (*works, self._next_round((state, int(handle), is_first))):
                         work(stream) if callable(work) else kernels.launch_early(work, stream, follows_a_kernel)
                         follows_a_kernel = not callable(work) and bool(work[0] or follows_a_kernel)
                     _, (test,) = _last_nodes(stream)
@@ -189,12 +202,14 @@ class CudaLoop:
                 raise StateError(f"{_UNRECORDABLE} ({error})") from error
             executables.pop_all()
 
-    def launch(self, stream: StreamState, times: int, condition: Condition) -> None:
-        if (times, condition) != self._settings:
+    def launch(self, stream: StreamState, replay: Replay, may_be_stopped: bool) -> None:
+        if replay != self._settings:
             self._settings = None
-            kernels.launch(self._set_loop(_set_loop(self._state, times, condition)[1]), stream)
-            self._settings = times, condition
-        check(cu.cuGraphLaunch(self._once if times == 1 and not condition.address else self._loop, stream.driver))
+            values = self._state, replay.times, replay.run, replay.record, *replay.condition
+            kernels.launch(self._set_loop(values), stream)
+            self._settings = replay
+        is_plain = replay.times == 1 and not replay.condition.address and not may_be_stopped
+        check(cu.cuGraphLaunch(self._once if is_plain else self._loop, stream.driver))
 
     def close(self) -> None:
         self._dead += (cu.cuGraphExecDestroy, self._once), (cu.cuGraphExecDestroy, self._loop)

@@ -1,5 +1,7 @@
 """Other libraries' GPU arrays as CuPy views, ordered by events and never by a wait on the host."""
 
+import contextlib
+import ctypes
 import sys
 from typing import Any
 
@@ -9,21 +11,36 @@ import numpy as np
 from poolalgo.backends.cuda.driver import LEGACY_STREAM
 from poolalgo.backends.cuda.streams import CudaStreams
 from poolalgo.backends.foreign import is_tensor, tensor_layout
-from poolalgo.backends.interface import Adopted, StreamState
+from poolalgo.backends.interface import Adopted
+from poolalgo.backends.streams import StreamState
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
+_READ_ONLY, _FLAGS_OFFSET = 1, 24  # In DLManagedTensorVersioned.
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class _OnStream:
     """Has the producer order its work before our stream, where CuPy would name its own current one."""
+
+    is_read_only = False
 
     def __init__(self, x: Any, handle: int) -> None:
         self._x, self._handle = x, handle
         self.__dlpack_device__ = x.__dlpack_device__
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._x.__dlpack__(stream=self._handle)
+        try:
+            capsule = self._x.__dlpack__(stream=self._handle, max_version=(1, 0))
+        except TypeError:  # The standard's way to tell a producer from before version 1.
+            return self._x.__dlpack__(stream=self._handle)
+        with contextlib.suppress(ValueError):  # It may give the older kind even so.
+            flags = ctypes.c_uint64.from_address(_capsule_pointer(capsule, b"dltensor_versioned") + _FLAGS_OFFSET)
+            self.is_read_only = bool(flags.value & _READ_ONLY)
+            flags.value &= ~_READ_ONLY  # CuPy has no such arrays.
+        return capsule
 
 
 def adopt(gpu: CudaStreams, name: str, x: Any, stream: StreamState, written: bool, home: StreamState) -> Adopted | None:
@@ -49,16 +66,15 @@ def adopt(gpu: CudaStreams, name: str, x: Any, stream: StreamState, written: boo
         # In a capture, -1 asks for no ordering. JAX would take that for a handle; its work is never being captured.
         handle = home.handle if stream is home or is_jax else -1
         try:
-            array = cupy.from_dlpack(_OnStream(x, handle))
+            array = cupy.from_dlpack(shared := _OnStream(x, handle))
         except (BufferError, TypeError, RuntimeError) as error:
             raise ArgumentTypeError(f"{name} could not be shared through DLPack: {error}") from error
+        if written and shared.is_read_only:
+            raise ArgumentError(f"{name} is read-only: pass a writable array")
     elif (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
         array, producer = _from_interface(gpu, name, x, interface, written)
     else:
         return None
-    if producer is not None and producer is not stream:
-        gpu.refuse_foreign_capture(producer)
-        gpu.order(home, producer)
     return array, producer
 
 

@@ -12,7 +12,8 @@ from cuda.bindings import driver as cu
 from poolalgo.backends.compiler import Cubin, Source, compile_all
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.cuda.unofficial import LaunchError, launch_cooperative_kernel, launch_kernel
-from poolalgo.backends.interface import KernelLimits, Launch, StreamState, Values
+from poolalgo.backends.interface import KernelLimits, Launch, Values
+from poolalgo.backends.streams import StreamState
 
 MAX_KERNELS = 2048
 _DEAD_MODULES_AT_ONCE = 64

@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import cupy
@@ -12,8 +12,10 @@ from cuda import core
 from cuda.bindings import driver as cu
 from cupy.cuda import get_current_stream
 
-from poolalgo.backends.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM, CudaEvent, check, is_ready
-from poolalgo.backends.interface import Backend, DeviceEvent, StreamState
+from poolalgo.backends.cuda import unofficial
+from poolalgo.backends.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM, CudaEvent, check, is_ready, relaxed
+from poolalgo.backends.interface import Backend
+from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentTypeError, StateError
 
 _MAX_SPARE_EVENTS = 4096
@@ -24,6 +26,9 @@ class _ThreadState(threading.local):
     has_context = False
     per_thread_stream: StreamState | None = None
 
+    def __init__(self) -> None:
+        self.switches: list[tuple[contextlib.ExitStack, StreamState]] = []  # Open ones that PyTorch was too early for.
+
 
 class CudaStreams(Backend):
     device: int
@@ -33,14 +38,15 @@ class CudaStreams(Backend):
         self._thread = _ThreadState()
         self._core = core.Device(device)
         self._spare_events: list[Any] = []
-        self._own: weakref.WeakValueDictionary[int, StreamState] = weakref.WeakValueDictionary()  # By handle.
+        self._own: dict[int, StreamState] = {}  # By handle.
         self._foreign: weakref.WeakValueDictionary[int, StreamState] = weakref.WeakValueDictionary()  # By identity.
         self._streams_lock = threading.RLock()
-        # PyTorch frees into RMM on the stream that allocated a tensor, and holds only that stream's handle.
-        self._open_for_good: set[StreamState] = set()
+        self._torch_handle: Callable[[int], int] | None = None
+        self._is_waiting_for_torch = False
         self.stream_attribute = f"_poolalgo_stream_{device}"  # CuPy's null stream is one object for all devices.
         self.activate()
-        self._legacy = self._make_stream("default", LEGACY_STREAM, cupy.cuda.Stream.null)
+        self.default_stream = self._make_stream("default", LEGACY_STREAM, cupy.cuda.Stream.null)
+        self._stand_in = self.create_stream(0)
         super().__init__()
 
     def activate(self) -> None:
@@ -63,6 +69,7 @@ class CudaStreams(Backend):
     def _make_stream(self, name: str | None, handle: int, native: Any = None) -> StreamState:
         stream = StreamState(name, handle)
         stream.driver, stream.cupy = cu.CUstream(handle), native or cupy.cuda.Stream.from_external(stream)
+        stream.is_blocking = not int(check(cu.cuStreamGetFlags(stream.driver))) & 1  # CU_STREAM_NON_BLOCKING
         if handle == PER_THREAD_STREAM:
             # That handle means another stream on each thread. The legacy stream is ordered with all of them.
             stream.order_handle = LEGACY_STREAM
@@ -70,13 +77,11 @@ class CudaStreams(Backend):
             setattr(stream.cupy, self.stream_attribute, stream)
         return stream
 
-    def new_stream(self, name: str | None, priority: int = 0) -> StreamState:
+    def create_stream(self, priority: int) -> StreamState:
         with self._active():
-            _, least, greatest = cu.cuCtxGetStreamPriorityRange()
-            options = core.StreamOptions(nonblocking=True, priority=max(greatest, min(priority, least)))
-            owner = self._core.create_stream(options=options)
-        stream = self._own[int(owner.handle)] = self._make_stream(name, int(owner.handle))
-        stream.owners[type(owner)] = owner
+            # The driver brings a priority into the device's range.
+            handle = int(check(relaxed(cu.cuStreamCreateWithPriority, 1, max(-(2**31), min(priority, 0)))))
+            stream = self._own[handle] = self._make_stream(None, handle)
         return stream
 
     def current_stream(self) -> StreamState:
@@ -104,7 +109,7 @@ class CudaStreams(Backend):
 
     def stream_by_handle(self, handle: int, owner: Any) -> StreamState:
         if handle in (0, LEGACY_STREAM):
-            return self._legacy
+            return self.default_stream
         if handle == PER_THREAD_STREAM:
             if self._thread.per_thread_stream is None:
                 self._thread.per_thread_stream = self._make_stream(None, handle, cupy.cuda.Stream.ptds)
@@ -118,8 +123,21 @@ class CudaStreams(Backend):
             if (stream := self._foreign.get(identity)) is None:
                 self.check_device("the stream", int(check(cu.cuStreamGetDevice(driver))))
                 stream = self._foreign[identity] = self._make_stream(None, handle)
+                stream.is_borrowed = True
+            if stream.is_borrowed and unofficial.keeps_its_stream(owner):
+                stream.owners[type(owner)], stream.is_borrowed = owner, False
             stream.owners.setdefault(type(owner), owner)
         return stream
+
+    def side_stream(self, stream: StreamState) -> StreamState | None:
+        if self._torch_handle is None:
+            if (torch := _torch_in_use()) is None:
+                return None
+            self._torch_handle = unofficial.torch_stream_handle(torch)
+        if not (handle := self._torch_handle(self.device)) or handle == stream.handle:
+            return None
+        torch = sys.modules["torch"]
+        return None if torch.cuda.is_current_stream_capturing() else self.torch_stream(torch)
 
     def current_streams(self) -> set[StreamState]:
         torch = _torch_in_use()
@@ -131,13 +149,25 @@ class CudaStreams(Backend):
             stack.enter_context(self._switched())
             stack.callback(get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
             stack.enter_context(stream.cupy)
-            if (torch := _torch_in_use()) and not captured:
-                if torch.cuda.get_allocator_backend() == "pluggable":
-                    self._open_for_good.add(stream)
-                legacy = stream is self._legacy
-                theirs = torch.cuda.default_stream() if legacy else torch.cuda.ExternalStream(stream.handle)
-                stack.enter_context(torch.cuda.stream(theirs))
+            if not captured and _torch_in_use():
+                self._switch_torch(stack, stream)
+            elif not captured and hasattr(torch := sys.modules.get("torch"), "cuda"):
+                self._thread.switches.append(switch := (stack, stream))
+                stack.callback(self._thread.switches.remove, switch)
+                if not self._is_waiting_for_torch:
+                    self._is_waiting_for_torch = True
+                    unofficial.when_torch_starts(torch, self._torch_started)
             yield
+
+    def _torch_started(self) -> None:
+        for switch in self._thread.switches:
+            self._switch_torch(*switch)
+
+    def _switch_torch(self, stack: contextlib.ExitStack, stream: StreamState) -> None:
+        cuda = sys.modules["torch"].cuda
+        is_default = stream is self.default_stream
+        theirs = cuda.default_stream(self.device) if is_default else cuda.ExternalStream(stream.handle, self.device)
+        stack.enter_context(cuda.stream(theirs))
 
     def record_event(self, stream: StreamState) -> DeviceEvent:
         spare = self._spare_events
@@ -154,15 +184,28 @@ class CudaStreams(Backend):
 
     def _for_ordering(self, stream: StreamState) -> Any:
         own = stream.order_handle == stream.handle or stream is self._thread.per_thread_stream
-        return stream.driver if own else self._legacy.driver
+        return stream.driver if own else self.default_stream.driver
 
     def is_idle(self, stream: StreamState) -> bool:
         with self._active():
-            return is_ready(cu.cuStreamQuery(self._for_ordering(stream)))
+            driver = self._for_ordering(stream)
+            return not any(cu.cuStreamIsCapturing(driver)[1:]) and is_ready(relaxed(cu.cuStreamQuery, driver))
+
+    def is_at_hand(self, stream: StreamState) -> bool:
+        with self._active():
+            return not stream.is_borrowed and not any(cu.cuStreamIsCapturing(self._for_ordering(stream)))
+
+    def stand_in(self) -> StreamState:
+        event: Any = self.record_event(self._stand_in)
+        with self._active():
+            check(cu.cuCtxRecordEvent(check(cu.cuCtxGetCurrent()), event.raw))
+        self.wait_on_device(self._stand_in, event)
+        return self._stand_in
 
     def wait_on_device(self, stream: StreamState, event: Any) -> None:
-        with self._active():
-            check(cu.cuStreamWaitEvent(self._for_ordering(stream), event.raw, 0))
+        if event is not DONE:
+            with self._active():
+                check(cu.cuStreamWaitEvent(self._for_ordering(stream), event.raw, 0))
 
     def refuse_foreign_capture(self, stream: StreamState) -> None:
         if not self._thread.has_context:

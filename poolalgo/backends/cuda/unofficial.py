@@ -1,7 +1,28 @@
 """All that poolalgo uses of other libraries without their promise. tests/backends/test_unofficial.py watches each."""
 
-from cupy.cuda import driver
+from collections.abc import Callable
+from typing import Any
+
+from cupy.cuda import Stream, driver
 
 # CuPy's bindings of the driver's launches take plain integers, and are quicker for it than the public ones.
 launch_kernel, launch_cooperative_kernel = driver.launchKernel, driver.launchCooperativeKernel
 LaunchError = driver.CUDADriverError
+
+
+def torch_stream_handle(torch: Any) -> Callable[[int], int]:
+    """What gives a device's current stream. The public way makes a Stream object, which every call would pay for."""
+    return torch._C._cuda_getCurrentRawStream
+
+
+def when_torch_starts(torch: Any, callback: Callable[[], None]) -> None:
+    """Have PyTorch call back once it has started CUDA, on the thread that made it do so."""
+    torch.cuda._lazy_call(callback)
+
+
+def keeps_its_stream(owner: Any) -> bool:
+    """Whether nobody can destroy the stream while this object lives. Both libraries also wrap streams of others."""
+    if type(owner) is Stream:
+        return "_foreign_stream_ref" not in vars(owner)
+    # PyTorch never destroys its own streams, and gives any other its handle as its id.
+    return type(owner).__module__.startswith("torch.") and owner.stream_id != owner.cuda_stream

@@ -12,21 +12,21 @@ from numpy.typing import NDArray
 
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.dtypes import DType
+from poolalgo.backends.faults import LoopProgress
 from poolalgo.backends.foreign import is_tensor, tensor_layout
 from poolalgo.backends.interface import (
     Adopted,
     Array,
     Backend,
-    Condition,
-    DeviceEvent,
     KernelLimits,
     Lease,
     Loop,
     Recipe,
+    Replay,
     Shape,
-    StreamState,
     Values,
 )
+from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 
 _NOWHERE = np.zeros(64, np.uint8)  # NumPy takes no null address, even for an empty array.
@@ -59,15 +59,10 @@ def view(address: int, shape: Shape, dtype: DType, strides: Shape | None = None,
     return np.asarray(_Memory(address, shape, dtype, strides, owner)).view(dtype)
 
 
-def _base_address(array: Any) -> int:
+def _base(array: Any) -> _Memory | None:
     while isinstance(array, np.ndarray):
         array = array.base
-    return array.address if isinstance(array, _Memory) else 0
-
-
-class _Past:
-    def done(self) -> bool:
-        return True
+    return array if isinstance(array, _Memory) else None
 
 
 class _Work(NamedTuple):
@@ -83,19 +78,20 @@ class _Loop:
 
     def __init__(self, works: Sequence[Any], state: int) -> None:
         self._works = works
-        self._state = view(state, (2,), np.dtype(np.int64))
+        self._progress = LoopProgress.from_address(state)
 
-    def launch(self, stream: StreamState, times: int, condition: Condition) -> None:
-        def holds() -> bool:
-            word = int.from_bytes(ctypes.string_at(condition.address, condition.size), "little")
-            return bool(word & condition.mask)
-
-        state = self._state  # Rounds so far, and the stop word.
-        state[:] = 0
-        while state[0] < times and not state[1] and (not condition.address or holds()):
+    def launch(self, stream: StreamState, replay: Replay, may_be_stopped: bool) -> None:
+        progress, (address, size, mask) = self._progress, replay.condition
+        progress.stop = progress.stop if progress.run == replay.run else 0
+        progress.rounds, progress.times, progress.run, progress.record = 0, replay.times, replay.run, replay.record
+        if progress.stop:
+            progress.first.publish(progress.record)
+        while progress.rounds < progress.times and not progress.stop:
+            if address and not int.from_bytes(ctypes.string_at(address, size), "little") & mask:
+                break
             for work in self._works:
                 work(stream)
-            state[0] += 1
+            progress.rounds += 1
 
     def close(self) -> None:
         self._works = ()
@@ -114,15 +110,15 @@ class HostBackend(Backend):
         self.total_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         self.describe = lambda array: (array.dtype, array.shape, array.strides, self.device)
         self.address_of = lambda array: array.ctypes.data
-        self.base_address_of = _base_address
-        self._default = StreamState("default")
+        self.base_address_of = lambda array: getattr(_base(array), "address", 0)
+        self.default_stream = StreamState("default")
         self._thread = threading.local()
 
-    def new_stream(self, name: str | None, priority: int = 0) -> StreamState:
-        return StreamState(name)
+    def create_stream(self, priority: int) -> StreamState:
+        return StreamState(None)
 
     def current_stream(self) -> StreamState:
-        return getattr(self._thread, "stream", self._default)
+        return getattr(self._thread, "stream", self.default_stream)
 
     def foreign_stream(self, stream: Any) -> StreamState:
         raise ArgumentTypeError(f"stream={stream!r} is not a stream of the host back end: make one with Stream()")
@@ -136,7 +132,7 @@ class HostBackend(Backend):
             self._thread.stream = previous
 
     def record_event(self, stream: StreamState) -> DeviceEvent:
-        return _Past()
+        return DONE
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         return np.empty(size, np.uint8)
@@ -149,6 +145,8 @@ class HostBackend(Backend):
 
     def adopt(self, name: str, x: Any, stream: StreamState, written: bool, home: StreamState) -> Adopted | None:
         if isinstance(x, np.ndarray):
+            if np.ma.is_masked(x) or not x.dtype.isnative:  # No device could take it as it is.
+                return None
             array = np.asarray(x)
         elif is_tensor(x) and x.device.type == "cpu":
             array = view(*tensor_layout(name, x), owner=x.detach())
@@ -161,6 +159,9 @@ class HostBackend(Backend):
         if written and not array.flags.writeable:
             raise ArgumentError(f"{name} is read-only: pass a writable array")
         return array, None
+
+    def tensor_behind(self, array: Array) -> Any:
+        return owner if is_tensor(owner := getattr(_base(array), "owner", None)) else None
 
     def is_on_device(self, array: Array) -> bool:
         """Only the pool's own arrays count."""

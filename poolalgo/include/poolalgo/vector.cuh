@@ -28,7 +28,7 @@ struct row_source {
       atomicMin(count, capacity);
       const i64 lost = rows - larger(capacity - first, 0ll);
       if (dropped != nullptr) atomicAdd(reinterpret_cast<u64*>(dropped), static_cast<u64>(lost));
-      if (raises) faults.note(fault::overflow, capacity);
+      if (raises) faults.note(fault::overflow, first + rows, capacity);
     }
     return first;
   }

@@ -7,19 +7,51 @@ namespace poolalgo::detail {
 
 enum class fault : u64 { overflow = 1, index, offsets, unequal_counts, negative_count, edges, bits };
 
-struct fault_log {
-  u64* record;  // In pinned host memory; null when nobody listens.
-  u64* stop;    // Ends the device loop that this kernel is part of; null outside a graph.
-  u64 site;     // Which call this is.
+// In pinned host memory. It holds the first fault since the host last cleared it.
+struct fault_record {
+  u64 kind_and_site;  // Written last, and 0 while there is no fault.
+  i64 value, bound;
+  i64 round;  // Counted from 1; 0 outside a graph.
+  u64 run;    // That of the graph's `loop_progress`.
 
-  // A fault is one word, so a plain store is whole and needs no atomic across the bus.
-  POOLALGO_DEVICE void note(fault kind, i64 value) const {
-    if (record == nullptr) return;
-    if (stop != nullptr) *static_cast<volatile u64*>(stop) = 1;
-    constexpr i64 most = (1ll << 47) - 1;
-    const u64 clipped = static_cast<u64>(larger(-most, smaller(value, most))) & ((1ull << 48) - 1);
-    volatile u64* word = record;
-    if (*word == 0) *word = static_cast<u64>(kind) << 60 | site << 48 | clipped;
+  POOLALGO_DEVICE void publish(volatile fault_record* to) const {
+    if (to == nullptr || to->kind_and_site != 0) return;
+    to->value = value, to->bound = bound, to->round = round, to->run = run;
+    __threadfence_system();
+    to->kind_and_site = kind_and_site;
+  }
+};
+
+// What a graph's kernels know of the replay that they are part of.
+struct loop_progress {
+  i64 rounds, times;
+  u64 run;  // Names the replays that one fault stops. It changes once the host has raised that fault.
+  fault_record* record;
+  u64 stop;
+  fault_record first;  // The fault that set `stop`.
+};
+
+struct fault_log {
+  fault_record* record;  // That of the stream, outside a graph.
+  loop_progress* loop;   // Null outside a graph.
+  u64 site;              // The call and the user's line; 0 when nobody listens.
+
+  // Reaching the record crosses the bus, so the threads of a launch first agree in device memory on one to do it.
+  POOLALGO_DEVICE void note(fault kind, i64 value, i64 bound = 0) const {
+    if (site == 0) return;
+    static u64 noting_launches[64];
+    u64 launch;
+    asm("mov.u64 %0, %%gridid;" : "=l"(launch));
+    u64* const claim = loop != nullptr ? &loop->stop : noting_launches + launch % 64;
+    const u64 ours = loop != nullptr ? 1 : launch + 1;
+    if (*static_cast<volatile u64*>(claim) == ours || atomicExch(claim, ours) == ours) return;
+    fault_record noted{static_cast<u64>(kind) | site << 8, value, bound, 0, 0};
+    if (loop != nullptr) {
+      noted.round = smaller(loop->rounds + 1, loop->times);
+      noted.run = loop->run;
+      loop->first = noted;
+    }
+    noted.publish(loop != nullptr ? loop->record : record);
   }
 };
 

@@ -1,7 +1,8 @@
 // Spells out a kernel's parameter types as text inside its cubin, where user_kernels/signature.py finds it.
 //
-// An item is "c" if it is const, a kind (bool, int, unsigned, float or other), then "size:alignment". A parameter is
-// "=" and an item, or "*", "V" or "T" (pointer, vector, tuple) and the items that it points to, and then its own size.
+// An item is "c" if it is const, a kind (bool, int, unsigned, float or other), then "size:alignment:x", where x is
+// the size of its member `x`, as in float3, or 0. A parameter is "=" and an item, or "*", "V" or "T" (pointer, vector,
+// tuple) and the items that it points to, and then its own size.
 #pragma once
 
 #include <poolalgo/detail/types.cuh>
@@ -27,6 +28,11 @@ template <class T>
 struct measure<T, decltype(void(sizeof(T)))> {
   static constexpr u64 size = sizeof(T), alignment = alignof(T);
 };
+
+template <class T, class = void>
+inline constexpr u64 size_of_x = 0;
+template <class T>
+inline constexpr u64 size_of_x<T, decltype(void(sizeof(static_cast<T*>(nullptr)->x)))> = sizeof(T::x);
 
 template <int Capacity>
 struct text {
@@ -60,6 +66,8 @@ struct text {
       number(measure<T>::size);
       put(':');
       number(measure<T>::alignment);
+      put(':');
+      number(size_of_x<T>);
       put(',');
     }
   }

@@ -16,7 +16,7 @@ using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
 
-// The 16-bit floats only store: arithmetic goes through float.
+// The 16-bit floats only store: arithmetic goes through float. `cvt` drops a NaN's sign, so that is put back.
 struct f16 {
   u16 bits;
   f16() = default;
@@ -24,14 +24,16 @@ struct f16 {
   POOLALGO_DEVICE explicit f16(T value) {
     if constexpr (sizeof(T) == 8) {
       asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(static_cast<f64>(value)));
+      bits |= __double2hiint(static_cast<f64>(value)) >> 16 & 0x8000;
     } else {
       asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(static_cast<f32>(value)));
+      bits |= __float_as_uint(static_cast<f32>(value)) >> 16 & 0x8000;
     }
   }
   POOLALGO_DEVICE operator f32() const {
     f32 value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
+    return __uint_as_float(__float_as_uint(value) | (bits & 0x8000u) << 16);
   }
 };
 
@@ -41,6 +43,7 @@ struct bf16 {
   template <class T>
   POOLALGO_DEVICE explicit bf16(T value) {
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(static_cast<f32>(value)));
+    bits |= __float_as_uint(static_cast<f32>(value)) >> 16 & 0x8000;
   }
   POOLALGO_DEVICE operator f32() const { return __uint_as_float(static_cast<u32>(bits) << 16); }
 };

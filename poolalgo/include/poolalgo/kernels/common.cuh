@@ -56,8 +56,10 @@ struct length {
     const i64 n = *count;
     if (n < 0) {
       faults.note(fault::negative_count, n);
-    } else if (n > capacity || (other_count != nullptr && *other_count != n)) {
-      faults.note(fault::unequal_counts, n);
+    } else if (n > capacity) {
+      faults.note(fault::unequal_counts, n, capacity);
+    } else if (other_count != nullptr && *other_count != n) {
+      faults.note(fault::unequal_counts, n, *other_count);
     }
   }
 };
@@ -73,13 +75,13 @@ struct counter {
   POOLALGO_DEVICE void set(i64 total, const fault_log& faults) const {
     if (count == nullptr) return;
     if (flags & must_match) {
-      if (*count != total) faults.note(fault::unequal_counts, total);
+      if (*count != total) faults.note(fault::unequal_counts, total, *count);
       return;
     }
     const i64 lost = larger(total - capacity, 0ll);
     *count = total - lost;
     if (dropped != nullptr) *dropped = (flags & keeps_dropped ? *dropped : 0) + lost;
-    if (lost > 0 && (flags & raises)) faults.note(fault::overflow, capacity);
+    if (lost > 0 && (flags & raises)) faults.note(fault::overflow, total, capacity);
   }
 };
 
@@ -101,7 +103,7 @@ struct count_update {
   sink to;
 
   POOLALGO_DEVICE void run() const {
-    if (blockIdx.x != 0 || threadIdx.x != 0 || to.faults.record == nullptr) return;
+    if (blockIdx.x != 0 || threadIdx.x != 0 || to.faults.site == 0) return;
     rows.check(to.faults);
     to.commit(rows.get());
   }

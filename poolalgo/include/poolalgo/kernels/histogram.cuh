@@ -40,7 +40,7 @@ struct index_bins {
       return -1;
     }
     POOLALGO_DEVICE void report(const fault_log& faults) const {
-      if (has_bad) faults.note(fault::index, sign != 0 ? (bad ^ sign) - sign : smaller(bad, ~0ull >> 1));
+      if (has_bad) faults.note(fault::index, sign != 0 ? (bad ^ sign) - sign : smaller(bad, ~0ull >> 1), bins);
     }
   };
   POOLALGO_DEVICE binner get() const { return {{}, int(bins), u32(limit), sign}; }
@@ -89,6 +89,18 @@ struct equal_bins {
     const auto real = [](u64 bits) { return bit_cast<Real>(bits); };
     return {{}, int(bins), low, high, Wide(start), Wide(step), real(first), real(scale), real(margin)};
   }
+};
+
+// What int64 and uint64 are compared in.
+struct any_integer {
+  u64 is_natural, bits;
+
+  template <class T>
+  POOLALGO_DEVICE any_integer(T value) : is_natural(value >= T(0)), bits(value) {}
+  POOLALGO_DEVICE bool operator<=(const any_integer& other) const {
+    return is_natural != other.is_natural ? other.is_natural : bits <= other.bits;
+  }
+  POOLALGO_DEVICE bool operator>=(const any_integer& other) const { return other <= *this; }
 };
 
 // Bins between given edges, which are compared with the values in the type Common.

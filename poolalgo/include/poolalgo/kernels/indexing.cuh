@@ -55,7 +55,7 @@ POOLALGO_DEVICE void for_each_place(const index_list<Bits>& indices, i64 width, 
       if (const i64 i = first + u * blockDim.x; i < n) store(i, places[u], held[u]);
     }
   }
-  if (any_bad) indices.faults.note(fault::index, bad);  // Once a thread: a note crosses the bus.
+  if (any_bad) indices.faults.note(fault::index, bad, limit);
 }
 
 template <int Items, class Bits, class Load, class Store>

@@ -22,19 +22,25 @@ struct loop_condition {
 };
 
 struct loop_state {
-  i64 rounds;
-  u64 stop;  // Set by a fault.
-  i64 times;
+  loop_progress progress;
   loop_condition condition;
 };
 
-POOLALGO_DEVICE void set_loop(loop_state* state, const loop_state& value) { *state = value; }
+// Within a run, a fault goes on stopping the replays.
+POOLALGO_DEVICE void set_loop(loop_state* state, const loop_state& value) {
+  const loop_progress before = state->progress;
+  *state = value;
+  if (before.run != value.progress.run) return;
+  state->progress.stop = before.stop;
+  state->progress.first = before.first;
+}
 
 POOLALGO_DEVICE void next_round(loop_state* state, u64 handle, u64 is_first) {
   loop_state now = *state;
-  if (is_first) state->stop = now.stop = 0;
-  state->rounds = now.rounds = is_first ? 0 : now.rounds + 1;
-  cudaGraphSetConditional(handle, now.rounds < now.times && !now.stop && now.condition.holds());
+  loop_progress& progress = now.progress;
+  if (is_first && progress.stop) progress.first.publish(progress.record);  // So that a wait for this replay raises too.
+  state->progress.rounds = progress.rounds = is_first ? 0 : progress.rounds + 1;
+  cudaGraphSetConditional(handle, progress.rounds < progress.times && !progress.stop && now.condition.holds());
 }
 
 }  // namespace poolalgo::detail

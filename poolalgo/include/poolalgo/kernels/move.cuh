@@ -101,6 +101,12 @@ POOLALGO_DEVICE void convert(length rows, i64 width, const From* source, To* tar
   for (i64 i = grid_thread(); i < n; i += grid_threads()) target[i] = static_cast<To>(source[i]);
 }
 
+template <class From>
+POOLALGO_DEVICE void mark_signs(length rows, i64 width, const From* source, u8* target) {
+  const i64 n = rows.get() * width;
+  for (i64 i = grid_thread(); i < n; i += grid_threads()) target[i] = source[i] >= From(0);
+}
+
 POOLALGO_DEVICE void clear_bytes(i64 bytes, u8* target) {
   with_widest_word(reinterpret_cast<u64>(target), [&]<class Word>(Word zero) {
     const i64 words = bytes / sizeof(Word);

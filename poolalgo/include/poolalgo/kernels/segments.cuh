@@ -39,7 +39,7 @@ struct segment_list {
   POOLALGO_DEVICE span bounds(i64 i) const {
     const i64 begin = unchecked(i), end = unchecked(i + 1);
     if (0 <= begin && begin <= end && end <= items) return {begin, end};
-    faults.note(fault::offsets, i);
+    faults.note(fault::offsets, i, items);
     return {0, 0};
   }
 };

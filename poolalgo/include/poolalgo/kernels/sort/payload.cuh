@@ -64,7 +64,9 @@ struct any_keys {
 
   // `used` has every bit that some key has.
   POOLALGO_DEVICE void check_promise(u64 used) const {
-    if (promised_bits < 8 * size && used >> promised_bits != 0) faults.note(fault::bits, promised_bits);
+    if (promised_bits < 8 * size && used >> promised_bits != 0) {
+      faults.note(fault::bits, 64 - __clzll(used), promised_bits);
+    }
   }
 };
 
