@@ -43,6 +43,7 @@ class Scope:
 
     def __init__(self, backend: Backend, stream: StreamState) -> None:
         self.thread = threading.get_ident()
+        self.tenancy = stream.tenancy and stream.tenancy()  # Ctrl-C may end the block before its `__exit__` begins.
         self.switch = functools.partial(backend.making_current, stream, stream in captures)
 
 
@@ -107,7 +108,7 @@ def enter(scope: Scope) -> None:
 
 
 def leave(scope: Scope) -> None:
-    scope.is_open = False
+    scope.is_open, scope.tenancy = False, None
     follow()
     scopes_in_tasks.discard(scope)
 

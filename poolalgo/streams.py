@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from poolalgo import context
 from poolalgo.backends.interface import Backend
+from poolalgo.backends.interrupts import Deferred
 from poolalgo.backends.streams import Point, StreamState
 from poolalgo.context import Scope, captures, refuse_in_capture, stream_for
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
@@ -73,7 +74,6 @@ class Stream:
             self._leave(scope)
 
     def _enter(self, ordered: bool) -> Scope:
-        """Streams are ordered before they are switched, so that Ctrl-C at any point leaves no work out of order."""
         backend = self._backend
         state = stream_for(backend, self)
         replaced = backend.current_streams() if ordered and state not in captures else set()
@@ -89,14 +89,11 @@ class Stream:
         return scope
 
     def _leave(self, scope: Scope) -> None:
-        backend, replaced = self._backend, self._entered.pop(scope)
-        try:
-            for other in replaced:
-                backend.order(other, self._state)
-        finally:
+        with Deferred():  # Ctrl-C must not leave the streams switched back, but out of order.
+            backend, replaced = self._backend, self._entered.pop(scope)
             context.leave(scope)
-        for other in backend.current_streams() - replaced if replaced else ():  # PyTorch may have started meanwhile.
-            backend.order(other, self._state)
+            for other in replaced and replaced | backend.current_streams():  # PyTorch may have started meanwhile.
+                backend.order(other, self._state)
 
     def wait(self, stream_or_event: Any) -> None:
         """Make later work wait, on the device, for an Event or for what a stream has been given so far."""

@@ -38,7 +38,7 @@ def turn(kind: int, data: np.ndarray, loop: pa.Graph, total: Any) -> bool:
 
 def run(interrupts: int, seed: int) -> list[str]:
     """What went wrong."""
-    rng, wrong, caught, lost = np.random.default_rng(seed), 0, 0, []
+    rng, wrong, caught, lost = np.random.default_rng(seed), [0] * TURNS, 0, []
     signal.signal(signal.SIGALRM, lambda number, frame: os.kill(os.getpid(), signal.SIGINT))
     sys.unraisablehook = lambda report: lost.append(report.exc_type)  # Python drops one that lands in a callback.
     with pa.configure("256MiB", staging=STAGING_BYTES) as pool:
@@ -47,7 +47,7 @@ def run(interrupts: int, seed: int) -> list[str]:
         data, seconds = rng.integers(1 << 30, size=ITEMS), []
         for kind in [*range(TURNS)] * 2:
             start = time.perf_counter()
-            wrong += not turn(kind, data, loop, total)
+            wrong[kind] += not turn(kind, data, loop, total)
             seconds.append(time.perf_counter() - start)
         resident = pool.stats().in_use
         while caught < interrupts:
@@ -56,12 +56,12 @@ def run(interrupts: int, seed: int) -> list[str]:
             try:
                 signal.setitimer(signal.ITIMER_REAL, delay)
                 while len(lost) == before:
-                    wrong += not turn(kind, data, loop, total)
+                    wrong[kind] += not turn(kind, data, loop, total)
             except KeyboardInterrupt:
                 caught += 1
-            wrong += not turn(kind, data, loop, total)
+            wrong[kind] += not turn(kind, data, loop, total)
         pa.current_stream().synchronize()
         leaked = Reading.of(pool).in_use - resident
     print(f"{caught:,} interrupts; {len(lost)} more landed in callbacks; {leaked:,} bytes were left in use", flush=True)
     others = [kind for kind in lost if kind is not KeyboardInterrupt]
-    return [f"{wrong} wrong results"] * bool(wrong) + [f"errors in callbacks: {others}"] * bool(others)
+    return [f"wrong results of each kind: {wrong}"] * any(wrong) + [f"errors in callbacks: {others}"] * bool(others)

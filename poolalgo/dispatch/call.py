@@ -252,7 +252,7 @@ class Call:
 
         if fresh is None:
             return out
-        if (side := core.backend.side_stream(state)) and self.stream is None and state not in captures:
+        if "torch" in sys.modules and self.stream is None and (side := core.side_stream(state)):
             self._share(fresh, side)
         if parts == 1:
             return fresh[0]

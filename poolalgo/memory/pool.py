@@ -78,9 +78,13 @@ class PoolCore:
 
     def empty(self, shape: Shape, dtype: DType, stream: StreamState) -> Array:
         array = self.backend.array_over(self.lease(math.prod(shape) * dtype.itemsize, stream), shape, dtype)
-        if (side := self.backend.side_stream(stream)) and stream not in captures:
-            self.cache.claim([array], side)  # PyTorch may go on to use it there, and will not tell.
+        if side := self.side_stream(stream):
+            self.cache.claim([array], side)
         return array
+
+    def side_stream(self, stream: StreamState) -> StreamState | None:
+        """Another stream on which PyTorch may go on to use a new array, and will not tell."""
+        return None if stream in captures else self.backend.side_stream(stream)
 
     def adopt(self, name: str, x: Any, stream: StreamState, written: bool = False) -> Adopted | None:
         """Another library's array, ready for `stream`."""

@@ -18,7 +18,7 @@ _DESTROYED = """
     from cuda import core
     from cuda.bindings import driver as cu
     warnings.simplefilter("ignore")
-    pool = pa.configure(max_size="64MiB", kind=sys.argv[2], staging="1MiB")
+    pool = pa.configure("64MiB", kind=sys.argv[2], staging="1MiB")
     lasting = pa.arange(1 << 18)
     pa.current_stream().synchronize()
     for turn in range(150):
@@ -58,9 +58,9 @@ def test_a_borrowed_streams_blocks_are_not_reused_before_its_work_ends(pool):
     from cuda import core
 
     stream = cupy.cuda.Stream.from_external(core.Device().create_stream())
-    pa.to_host(cupy.full(1 << 18, 0, "i4").copy())
     with stream:
-        x, y = pa.zeros(1 << 18, "i4"), pa.zeros(1 << 18, "i4")
+        x, y = cupy.full(1 << 18, 2, "i4"), cupy.full(1 << 18, 3, "i4")
+        x.fill(4), cupy.copyto(y, x)  # Loading their kernels may wait.
     with held(stream):
         with stream:
             x.fill(7)  # CuPy's work, which we cannot see.

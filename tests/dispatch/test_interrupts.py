@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+import poolalgo as pa
 from poolalgo.backends.interrupts import Deferred
 from tests.support import run_python
 
@@ -19,6 +20,17 @@ def test_a_deferred_interrupt_comes_at_the_end_or_where_it_is_allowed():
         with interrupts.allowed():
             steps.append("not reached")
     assert steps == ["went on"] and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_an_interrupt_on_leaving_a_stream_leaves_the_streams_in_order(pool, monkeypatch):
+    backend = pool._core.backend
+    order = backend.order
+    with pytest.raises(KeyboardInterrupt), pa.Stream():
+        pa.gather(pa.arange(3), pa.asarray([7]))
+        monkeypatch.setattr(backend, "order", lambda *streams: signal.raise_signal(signal.SIGINT) or order(*streams))
+    assert pa.current_stream().name == "default"
+    with pytest.raises(pa.DeviceFault):  # Only a wait that is ordered after the gather raises it.
+        pa.current_stream().synchronize()
 
 
 def test_interrupts_at_random_moments_leave_later_results_right():

@@ -69,7 +69,8 @@ class CudaStreams(Backend):
     def _make_stream(self, name: str | None, handle: int, native: Any = None) -> StreamState:
         stream = StreamState(name, handle)
         stream.driver, stream.cupy = cu.CUstream(handle), native or cupy.cuda.Stream.from_external(stream)
-        stream.is_blocking = not int(check(cu.cuStreamGetFlags(stream.driver))) & 1  # CU_STREAM_NON_BLOCKING
+        with self._active():
+            stream.is_blocking = not int(check(cu.cuStreamGetFlags(stream.driver))) & 1  # CU_STREAM_NON_BLOCKING
         if handle == PER_THREAD_STREAM:
             # That handle means another stream on each thread. The legacy stream is ordered with all of them.
             stream.order_handle = LEGACY_STREAM

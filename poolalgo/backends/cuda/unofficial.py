@@ -23,6 +23,6 @@ def when_torch_starts(torch: Any, callback: Callable[[], None]) -> None:
 def keeps_its_stream(owner: Any) -> bool:
     """Whether nobody can destroy the stream while this object lives. Both libraries also wrap streams of others."""
     if type(owner) is Stream:
-        return "_foreign_stream_ref" not in vars(owner)
+        return getattr(owner, "_foreign_stream_ref", None) is None
     # PyTorch never destroys its own streams, and gives any other its handle as its id.
     return type(owner).__module__.startswith("torch.") and owner.stream_id != owner.cuda_stream
