@@ -141,16 +141,12 @@ def tag(name: str) -> Iterator[None]:
     """Count what this thread or task allocates inside the block under `name` in `Stats.by_tag`."""
     if not isinstance(name, str):
         raise ArgumentTypeError(f"a tag is a str, not {name!r}")
-    listening = tuple(observers.active)
-    for observer in listening:
-        observer.entered(name)
     token = current_tag.set(name)
     try:
-        yield
+        with observers.inside(name) if observers.active else contextlib.nullcontext():
+            yield
     finally:
         current_tag.reset(token)
-        for observer in listening:
-            observer.left()
 
 
 atexit.register(devices.abandon_gpus, pools)

@@ -44,7 +44,7 @@ class Rows:
         count = header if self.users_count is None else address_of(self.users_count)
         described = []
         for index, x in enumerate(self.columns):
-            address, (dtype, shape, strides, device) = address_of(x), self.backend.describe(x)
+            address, dtype, shape, strides, device = self.backend.describe(x)
             leaf = dtype, shape[1:], strides, device, address & 15, (index, width, self.raises)
             described.append((leaf, (address, count, header + 8)))
         self.descriptions = described

@@ -30,39 +30,27 @@ BYPASSED, OFF = "bypassed", "off"
 
 class _WithoutHooks(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> ast.AST:
-        return ast.Pass() if ast.unparse(node.test) == "observers.active" else self.generic_visit(node)
+        return ast.Pass() if ast.unparse(node.test).startswith("observers.active") else self.generic_visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         node.values = [value for value in node.values if ast.unparse(value) != "not observers.active"]
         return self.generic_visit(node)
 
 
-def _parsed(method: Callable[..., Any]) -> Any:
-    return ast.parse(textwrap.dedent(inspect.getsource(method)))
-
-
-def _compiled(tree: ast.Module, like: Callable[..., Any]) -> Callable[..., Any]:
-    made: dict[str, Any] = {}
-    exec(compile(ast.fix_missing_locations(tree), "<without hooks>", "exec"), like.__globals__, made)
-    return made[like.__name__]
-
-
 def without_hooks(method: Callable[..., Any]) -> Callable[..., Any]:
     """The same method, compiled again with no test of `observers.active`."""
-    tree = _WithoutHooks().visit(_parsed(method))
+    tree = _WithoutHooks().visit(ast.parse(textwrap.dedent(inspect.getsource(method))))
     if "observers" in ast.unparse(tree):
         raise RuntimeError(f"{method.__qualname__} has a hook of another form: update this benchmark")
-    return _compiled(tree, method)
+    made: dict[str, Any] = {}
+    exec(compile(ast.fix_missing_locations(tree), "<without hooks>", "exec"), method.__globals__, made)
+    return made[method.__name__]
 
 
 def bypassing() -> Callable[[], AbstractContextManager[Any]]:
     """Takes out every hook that a warm call passes."""
     cache_methods = {name: without_hooks(getattr(Cache, name)) for name in ("allocate", "collect")}
-
-    # Without hooks there would be no `run` around `_run`, so the body of one goes under the signature of the other.
-    outer, inner = _parsed(Call.run), _parsed(Call._run)
-    outer.body[0].body = inner.body[0].body
-    run = _compiled(outer, Call.run)
+    run = without_hooks(Call.run)
 
     @contextmanager
     def bypassed() -> Iterator[None]:

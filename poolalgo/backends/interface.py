@@ -99,7 +99,7 @@ class Backend(abc.ABC):
     multiprocessors: int
     shared_bytes: int  # The most shared memory that a block can have.
     total_memory: int
-    describe: Callable[[Array], tuple[DType, Shape, Shape, int | str]]  # Its dtype, shape, strides and device.
+    describe: Callable[[Array], tuple[int, DType, Shape, Shape, int | str]]  # Address, dtype, shape, strides, device.
     address_of: Callable[[Array], int]
     base_address_of: Callable[[Array], int]  # Where the allocation that an array is a view of begins.
 
@@ -265,10 +265,12 @@ class Backend(abc.ABC):
         tenancy.__del__, stream.tenancy = functools.partial(spare.append, stream), weakref.ref(tenancy)
         return tenancy
 
-    def hold(self, what: Any, stream: StreamState) -> None:
-        """Hold a reference until the stream's work so far has ended."""
+    def hold(self, what: Sequence[Any], stream: StreamState) -> None:
+        """Hold references until the stream's work so far has ended."""
         event = self.record_event(stream)
         with self._kept_lock:
+            if (queue := self._kept.get(stream)) and [*map(id, queue[-1][1])] == [*map(id, what)]:
+                queue.pop()  # The later event does for both, which saves a loop its queries.
             self.release_kept()
             self._kept.setdefault(stream, collections.deque()).append((event, what))
 

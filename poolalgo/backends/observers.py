@@ -60,6 +60,19 @@ def waiting(what: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def inside(name: str) -> Iterator[None]:
+    """Report the block as an algorithm call or a tag."""
+    told = active
+    for observer in told:
+        observer.entered(name)
+    try:
+        yield
+    finally:
+        for observer in told:
+            observer.left()
+
+
+@contextlib.contextmanager
 def listening(observer: Observer) -> Iterator[None]:
     add(observer)
     try:

@@ -40,6 +40,7 @@ class Call:
     producers: tuple[StreamState, ...] = ()  # Other streams, on which the arguments' libraries work.
     tensors = 0  # How many of `arrays` came as tensors.
     written: tuple[Any, ...] = ()  # Arrays that may be views of tensors.
+    is_observed = False
     vector_type: type[VectorBase] = VectorBase  # What a new Vector is made as.
 
     def __init__(self, name: str, stream: Any) -> None:
@@ -57,13 +58,15 @@ class Call:
         """An array, a Vector or a tuple of them. Returns its columns' dtypes."""
         backend = self.core.backend
         if type(x) is backend.array_type:  # The usual case of `_gather`, at half its cost.
-            address, (dtype, shape, strides, device) = backend.address_of(x), backend.describe(x)
-            self.addresses.append(address)
-            self.arrays.append(x)
-            self.lengths += shape[:1]
-            leaf = dtype, shape[1:], strides, device, address & 15, None
-            self.signature.append((STRIDED if strided else TABLE, name, False, leaf))
-            return (dtype,)
+            address, dtype, shape, strides, device = backend.describe(x)
+            if len(shape) == 1:
+                self.addresses.append(address)
+                self.arrays.append(x)
+                self.lengths += shape
+                self.signature.append(
+                    (STRIDED if strided else TABLE, name, False, (dtype, (), strides, device, address & 15, None))
+                )
+                return (dtype,)
         leaves: list[Any] = []
         is_tuple = self._gather(name, x, leaves, False)
         self.signature.append((STRIDED if strided else TABLE, name, is_tuple, *leaves))
@@ -137,7 +140,7 @@ class Call:
                         raise ArgumentTypeError(f"{self.name}: {name} has a tuple inside a tuple; unpack it with *")
                 return True
             x = self._adopt(name, x, written)
-        address, (dtype, shape, strides, device) = backend.address_of(x), backend.describe(x)
+        address, dtype, shape, strides, device = backend.describe(x)
         self.addresses.append(address)
         self.arrays.append(x)
         self.lengths += shape[:1]
@@ -197,21 +200,13 @@ class Call:
 
     def run(self, planner: Callable[..., HostVersion], out: Any, *options: Any, parts: int = 1) -> Any:
         """Run `planner(plan, *operands, *options)`'s launches. The result is a tuple if it has several `parts`."""
-        if not observers.active:
-            return self._run(planner, out, options, parts)
-        listening = tuple(observers.active)
-        for observer in listening:
-            observer.entered(self.name)
-        try:
-            return self._run(planner, out, options, parts)
-        finally:
-            for observer in listening:
-                observer.left()
-
-    def _run(self, planner: Callable[..., HostVersion], out: Any, options: tuple[Any, ...], parts: int) -> Any:
+        if observers.active and not self.is_observed:
+            self.is_observed = True
+            with observers.inside(self.name):
+                return self.run(planner, out, *options, parts=parts)
         core, addresses = self.core, self.addresses
         given = None if out is None else self._take_out(out, parts)
-        aliases = tuple(map(addresses.index, addresses))
+        aliases = (0,) if len(addresses) == 1 else tuple(map(addresses.index, addresses))
         key = (planner, self.name, options, aliases, *self.signature)
         try:
             routines = core.plans.get(key, ())

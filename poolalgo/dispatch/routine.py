@@ -24,7 +24,7 @@ _MAX_BINDINGS = 16
 _MAX_LENGTHS = 32
 
 _Ints = tuple[int, ...]
-_Maker = Callable[[list[Any], _Ints], Any]  # From the call's leases and sizes to a part of the result.
+_Maker = Callable[[list[Any], Any], Any]  # From the call's leases and sizes to a part of the result.
 
 
 class Routine:
@@ -61,7 +61,7 @@ class Routine:
 
         `lengths` is None if they are new. Those may never come again, so nothing is kept for them.
         """
-        capture, span = captures.get(stream), None
+        capture, span = captures.get(stream) if captures else None, None
         if dry or not self._plan.may_fault:
             values += 0, 0, 0
         elif capture:
@@ -116,10 +116,10 @@ class Routine:
 
 def _maker(backend: Backend, plan: Plan, fresh: Fresh, leases: Iterator[int], vector_type: type[VectorBase]) -> _Maker:
     """It takes its own from `leases`, the positions of the call's."""
-    columns = [(next(leases), x.shape[1:], x.dtype) for x in fresh.layouts]
-    (first, row, dtype), shape, array_over = columns[0], fresh.layouts[0].shape, backend.array_over
-    rows = plan.sizes.slot_of(shape[0] if shape else 1)
+    columns = [(next(leases), plan.sizes.slot_of(x.shape), x.dtype) for x in fresh.layouts]
+    (first, shape, dtype), array_over = columns[0], backend.array_over
     if fresh.is_vector:
+        rows = plan.sizes.slot_of(fresh.layouts[0].shape[0])
         own, indices = slice(first, next(leases) + 1), range(len(columns))
         leaves = [
             (x.dtype, x.shape[1:], x.strides, backend.device, 0, (index, len(columns), True))
@@ -129,6 +129,6 @@ def _maker(backend: Backend, plan: Plan, fresh: Fresh, leases: Iterator[int], ve
         return lambda leases, sizes: over(ResultRows(backend, leaves, sizes[rows], leases[own]), indices, is_tuple)
     if fresh.is_tuple:
         return lambda leases, sizes: tuple(
-            [array_over(leases[at], (sizes[rows], *row) if shape else (), dtype) for at, row, dtype in columns]
+            [array_over(leases[at], sizes[shape], dtype) for at, shape, dtype in columns]
         )
-    return lambda leases, sizes: array_over(leases[first], (sizes[rows], *row) if shape else (), dtype)
+    return lambda leases, sizes: array_over(leases[first], sizes[shape], dtype)

@@ -71,8 +71,8 @@ class PoolCore:
     def lease(self, size: int, stream: StreamState) -> Lease | None:
         if not size:
             return None
-        block = self.cache.allocate(size, stream)
-        lease = self.backend.lease(block.address, size, None, self.backend.device)
+        block, backend = self.cache.allocate(size, stream), self.backend
+        lease = backend.lease(block.address, size, None, backend.device)
         lease.__del__ = block.free
         return lease
 

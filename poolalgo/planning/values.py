@@ -63,7 +63,9 @@ class Sizes:
         self._lines[line] = None
 
     def slot_of(self, x: Any) -> int:
-        """Of an int or a Size."""
+        """Of an int, a Size, or a shape with those in it."""
+        if type(x) is tuple:
+            return self.derive(f"({''.join(f'{_name_and_value(extent)[0]}, ' for extent in x)})", 0).slot
         return x.slot if type(x) is Size else self.derive(str(x), x).slot
 
     def compile(self) -> Callable[[tuple[int, ...]], tuple[int, ...] | None]:

@@ -40,7 +40,7 @@ class PretendedGpu(HostBackend):
     def __init__(self, device):
         super().__init__()
         self.device = device
-        self.describe = lambda x: (x.dtype, x.shape, x.strides, self.device_of(x))
+        self.describe = lambda x: (x.ctypes.data, x.dtype, x.shape, x.strides, self.device_of(x))
 
     def device_of(self, x):
         return next(device for device, core in context.pools.items() if self.base_address_of(x) in core.cache.live)

@@ -119,7 +119,8 @@ class ModelBackend(HostBackend, observers.Observer):
         loop.launch = launch
         return loop
 
-    def _spans(self, addresses):
+    def _spans(self, values):
+        addresses = [value for value in values if isinstance(value, int)]
         return [span for span in self._allocations.values() if any(span.start <= a < span.end for a in addresses)]
 
     def _use(self, addresses, stream):

@@ -55,7 +55,7 @@ class CudaBackend(CudaStreams):
         self.multiprocessors = card.properties.multiprocessor_count
         self.shared_bytes = card.properties.max_shared_memory_per_block_optin
         self.total_memory = check(cu.cuDeviceTotalMem(device))
-        self.describe = operator.attrgetter("dtype", "shape", "strides", "data.device_id")
+        self.describe = operator.attrgetter("data.ptr", "dtype", "shape", "strides", "data.device_id")
         self.address_of = operator.attrgetter("data.ptr")
         self.base_address_of = operator.attrgetter("data.mem.ptr")
         self._kernels = kernels.KernelTable(self.architecture)

@@ -1,5 +1,6 @@
 """Checked calls of the CUDA driver, and its events."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,8 @@ PER_THREAD_STREAM = 2
 # The driver's documentation says of these that any further work returns the same error.
 _FATAL = """ILLEGAL_ADDRESS ILLEGAL_INSTRUCTION MISALIGNED_ADDRESS INVALID_ADDRESS_SPACE INVALID_PC ASSERT CONTAINED
     HARDWARE_STACK_ERROR LAUNCH_FAILED LAUNCH_TIMEOUT TENSOR_MEMORY_LEAK""".split()  # noqa: SIM905
-_RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+_RELAXED = int(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+_Mode = ctypes.c_int * 1
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 
 
@@ -30,12 +32,19 @@ def check(result: tuple[Any, ...]) -> Any:
 def relaxed(function: Callable[..., Any], *args: Any) -> Any:
     """Call something that queries, allocates or loads. In a thread's usual mode, that would break any other thread's
     capture in global mode, which is PyTorch's default."""
-    usual = cu.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
+    exchange, mode = _library().cuThreadExchangeStreamCaptureMode, _Mode(_RELAXED)
     try:
+        exchange(mode)
         return function(*args)
     finally:
-        if usual is not None:
-            cu.cuThreadExchangeStreamCaptureMode(usual)
+        if mode[0] != _RELAXED:
+            exchange(mode)
+
+
+@functools.cache
+def _library() -> Any:
+    """For the calls around each query, which cuda.bindings would make several times as dear as the query."""
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def is_ready(result: tuple[Any, ...]) -> bool:

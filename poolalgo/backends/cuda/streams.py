@@ -211,8 +211,12 @@ class CudaStreams(Backend):
     def refuse_foreign_capture(self, stream: StreamState) -> None:
         if not self._thread.has_context:
             self.activate()
-        if any(answer := cu.cuStreamIsCapturing(stream.driver)):
-            _refuse_capture(answer)
+        try:
+            if not stream.cupy.is_capturing():  # CuPy's binding is the quicker one.
+                return
+        except RuntimeError:  # The driver's answer says why.
+            pass
+        _refuse_capture(cu.cuStreamIsCapturing(stream.driver))
 
 
 def _refuse_capture(answer: tuple[Any, Any]) -> NoReturn:

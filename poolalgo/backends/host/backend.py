@@ -108,7 +108,7 @@ class HostBackend(Backend):
     def __init__(self) -> None:
         super().__init__()
         self.total_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self.describe = lambda array: (array.dtype, array.shape, array.strides, self.device)
+        self.describe = lambda array: (array.ctypes.data, array.dtype, array.shape, array.strides, self.device)
         self.address_of = lambda array: array.ctypes.data
         self.base_address_of = lambda array: getattr(_base(array), "address", 0)
         self.default_stream = StreamState("default")
