@@ -11,6 +11,7 @@ from poolalgo.errors import CapacityError, DeviceFault
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _MAX_SITES = 1 << 16
+_UNWRITTEN = -0x5A5A_5A5A_5A5A_5A5B
 
 
 class Fault(enum.IntEnum):
@@ -61,6 +62,14 @@ class Record(ctypes.Structure):
     """`fault_record`."""
 
     _fields_ = [(name, ctypes.c_int64) for name in ("kind_and_site", "value", "bound", "round", "run")]
+
+    def clear(self) -> None:
+        self.value = self.bound = self.round = self.run = _UNWRITTEN
+        self.kind_and_site = 0
+
+    def is_whole(self) -> bool:
+        """While the kernel that writes it runs, its words arrive in any order."""
+        return _UNWRITTEN not in (self.value, self.bound, self.round, self.run)
 
     def publish(self, address: int) -> None:
         if address and not (to := Record.from_address(address)).kind_and_site:

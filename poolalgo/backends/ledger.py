@@ -142,7 +142,8 @@ class Ledger:
                 self._records += 1
                 self._free.append(Record.from_buffer(self._slabs[slab], index * _RECORD_BYTES))
         span = Span(self._free.pop())
-        span.record.kind_and_site, span.__del__ = 0, functools.partial(self._free.append, span.record)
+        span.record.clear()
+        span.__del__ = functools.partial(self._free.append, span.record)
         return span
 
     # Order
@@ -278,16 +279,16 @@ class Ledger:
         """Its first closed stretch has ended."""
         queue = self._closed[stream]
         for span in queue[0].spans.values():
-            self._read(span, stream, queue[0].number)
+            self._read(span, stream, queue[0].number, has_ended=True)
             span.is_pending = False
         if len(queue) == 1:
             del self._closed[stream]
         queue.popleft()
 
-    def _read(self, span: Span, stream: int, stretch: int) -> None:
-        if span.record.kind_and_site:
+    def _read(self, span: Span, stream: int, stretch: int, has_ended: bool = False) -> None:
+        if span.record.kind_and_site and (has_ended or span.record.is_whole()):
             self._unraised.append(found := _Found(Record.from_buffer_copy(span.record), stream, stretch, span.opened))
-            span.record.kind_and_site = 0
+            span.record.clear()
             for share in self._shares:
                 share.offer(found)
             if run := self._runs.get(found.record.run):

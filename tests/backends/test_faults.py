@@ -343,3 +343,17 @@ def test_drawn_programs_raise_what_the_model_says(table, pool, monkeypatch, seed
         for index in range(2, 400):
             threads[rng.integers(3)].submit(step, index).result()
     assert len(model.raised) > 20 and sorted(reported(pool.close)) == sorted(model.unraised())
+
+
+def test_check_leaves_a_record_whose_words_have_not_all_arrived(pool):
+    pa.gather(pa.arange(3), pa.asarray([7]))
+    backend = pool._core.backend
+    backend.synchronize()
+    record = backend.current_stream().spans[None].record
+    kind_and_site = record.kind_and_site
+    record.clear()
+    record.kind_and_site, record.value = kind_and_site, 7
+    pool.check()
+    record.bound, record.round, record.run = 3, 0, 0
+    with pytest.raises(pa.DeviceFault, match="index 7 .* length 3"):
+        pool.check()

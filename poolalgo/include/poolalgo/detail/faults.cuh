@@ -9,16 +9,16 @@ enum class fault : u64 { overflow = 1, index, offsets, unequal_counts, negative_
 
 // In pinned host memory. It holds the first fault since the host last cleared it.
 struct fault_record {
-  u64 kind_and_site;  // Written last, and 0 while there is no fault.
+  u64 kind_and_site;  // 0 while there is no fault.
   i64 value, bound;
   i64 round;  // Counted from 1; 0 outside a graph.
   u64 run;    // That of the graph's `loop_progress`.
 
+  // The words may arrive in any order, and the host tells when all have. With a fence anywhere in a kernel, the
+  // compiler would have each of its atomics wait for an answer.
   POOLALGO_DEVICE void publish(volatile fault_record* to) const {
     if (to == nullptr || to->kind_and_site != 0) return;
-    to->value = value, to->bound = bound, to->round = round, to->run = run;
-    __threadfence_system();
-    to->kind_and_site = kind_and_site;
+    to->value = value, to->bound = bound, to->round = round, to->run = run, to->kind_and_site = kind_and_site;
   }
 };
 

@@ -53,14 +53,8 @@ struct length {
   }
   POOLALGO_DEVICE void check(const fault_log& faults) const {
     if (count == nullptr) return;
-    const i64 n = *count;
-    if (n < 0) {
-      faults.note(fault::negative_count, n);
-    } else if (n > capacity) {
-      faults.note(fault::unequal_counts, n, capacity);
-    } else if (other_count != nullptr && *other_count != n) {
-      faults.note(fault::unequal_counts, n, *other_count);
-    }
+    const i64 n = *count, matched = n > capacity ? capacity : other_count != nullptr ? *other_count : n;
+    if (n < 0 || n != matched) faults.note(n < 0 ? fault::negative_count : fault::unequal_counts, n, matched);
   }
 };
 

@@ -122,6 +122,9 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
     return fold_lanes(reducer, fold_items<Items, Loads, int>(reducer, input, line.list.items, items, rank, team), team);
   };
   if (lane == 0) cut.open[tile] = -1;
+  if (!line.list.are_rows()) {  // Faults are noted first, since the loop below has no registers to spare for that.
+    for (i64 segment = first + lane; segment < end; segment += 32) line.list.bounds(segment);
+  }
   __syncwarp();
 
   // A team of lanes takes each segment, and is just large enough to load one of the usual length at once.
@@ -132,7 +135,7 @@ POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, c
 
   for (i64 batch = larger(first - 1, 0ll); batch < end; batch += 32 >> log_team) {
     const i64 segment = batch + (lane >> log_team);
-    span items = segment < end ? line.list.bounds(segment) : span{0, 0};
+    span items = segment < end ? line.list.bounds(segment, false) : span{0, 0};
     const bool is_long = items.size() > line.size;
     if (is_long) items = line.piece(segment, items, tile);
     if (!is_long && segment < first) items = {0, 0};

@@ -36,10 +36,10 @@ struct segment_list {
 
   // Segment i < count. A bad one is empty and notes the fault, so some thread must ask for each segment. Around a bad
   // one, good segments may overlap: their sizes can then add up to more than `items`.
-  POOLALGO_DEVICE span bounds(i64 i) const {
+  POOLALGO_DEVICE span bounds(i64 i, bool notes = true) const {
     const i64 begin = unchecked(i), end = unchecked(i + 1);
     if (0 <= begin && begin <= end && end <= items) return {begin, end};
-    faults.note(fault::offsets, i, items);
+    if (notes) faults.note(fault::offsets, i, items);
     return {0, 0};
   }
 };
