@@ -39,6 +39,16 @@ POOLALGO_DEVICE To convert_row(const From& from) {
   return to;
 }
 
+// The first fault that some checks have found. A note is many instructions, so the checks share one.
+struct finding {
+  fault kind{};
+  i64 value = 0, bound = 0;
+
+  POOLALGO_DEVICE void add(const finding& next) {
+    if (kind == fault{}) *this = next;
+  }
+};
+
 // How many rows there are: `capacity` for plain arrays, otherwise the least of it and the Vectors' counts.
 struct length {
   i64 capacity;
@@ -51,10 +61,10 @@ struct length {
     if (other_count != nullptr) n = smaller(n, *other_count);
     return larger(n, 0ll);
   }
-  POOLALGO_DEVICE void check(const fault_log& faults) const {
+  POOLALGO_DEVICE void check(finding& found) const {
     if (count == nullptr) return;
     const i64 n = *count, matched = n > capacity ? capacity : other_count != nullptr ? *other_count : n;
-    if (n < 0 || n != matched) faults.note(n < 0 ? fault::negative_count : fault::unequal_counts, n, matched);
+    if (n < 0 || n != matched) found.add({n < 0 ? fault::negative_count : fault::unequal_counts, n, matched});
   }
 };
 
@@ -66,16 +76,16 @@ struct counter {
   i64 capacity;
   u64 flags;
 
-  POOLALGO_DEVICE void set(i64 total, const fault_log& faults) const {
+  POOLALGO_DEVICE void set(i64 total, finding& found) const {
     if (count == nullptr) return;
     if (flags & must_match) {
-      if (*count != total) faults.note(fault::unequal_counts, total, *count);
+      if (*count != total) found.add({fault::unequal_counts, total, *count});
       return;
     }
     const i64 lost = larger(total - capacity, 0ll);
     *count = total - lost;
     if (dropped != nullptr) *dropped = (flags & keeps_dropped ? *dropped : 0) + lost;
-    if (lost > 0 && (flags & raises)) faults.note(fault::overflow, total, capacity);
+    if (lost > 0 && (flags & raises)) found.add({fault::overflow, total, capacity});
   }
 };
 
@@ -85,9 +95,10 @@ struct sink {
   counter first, second;
   fault_log faults;
 
-  POOLALGO_DEVICE void commit(i64 total) const {
-    first.set(total, faults);
-    second.set(total, faults);
+  POOLALGO_DEVICE void commit(i64 total, finding found = {}) const {
+    first.set(total, found);
+    second.set(total, found);
+    if (found.kind != fault{}) faults.note(found.kind, found.value, found.bound);
   }
 };
 
@@ -98,8 +109,9 @@ struct count_update {
 
   POOLALGO_DEVICE void run() const {
     if (blockIdx.x != 0 || threadIdx.x != 0 || to.faults.site == 0) return;
-    rows.check(to.faults);
-    to.commit(rows.get());
+    finding found;
+    rows.check(found);
+    to.commit(rows.get(), found);
   }
 };
 
