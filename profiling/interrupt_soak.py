@@ -1,4 +1,4 @@
-"""Ctrl-C at random moments in a loop of calls, uploads, captures and replays, with checked work after each."""
+"""Ctrl-C at random moments in a loop of calls, uploads, captures, growth and replays, with checked work after each."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ from profiling.readings import Reading
 
 ITEMS = 3000
 STAGING_BYTES = 1 << 16  # Less than one upload, so that a piece that is lost would soon show.
-TURNS = 4
+TURNS = 5
 
 
 def turn(kind: int, data: np.ndarray, loop: pa.Graph, total: Any) -> bool:
@@ -29,6 +29,11 @@ def turn(kind: int, data: np.ndarray, loop: pa.Graph, total: Any) -> bool:
         graph = pa.capture(lambda: pa.reduce(pa.gather(x, pa.argsort(x))))
         graph.replay(2)
         return bool(pa.to_host(graph.result) == data.sum())
+    if kind == 3:
+        pa.empty(3 << 20, "u1")
+        x = pa.full(1 << 20, data[0])
+        pa.current_pool().trim()
+        return bool(pa.to_host(pa.reduce(x[::1024])) == 1024 * data[0])
     with pa.Stream():
         pa.copy(0, out=total)
         loop.replay(3)
@@ -41,7 +46,7 @@ def run(interrupts: int, seed: int) -> list[str]:
     rng, wrong, caught, lost = np.random.default_rng(seed), [0] * TURNS, 0, []
     signal.signal(signal.SIGALRM, lambda number, frame: os.kill(os.getpid(), signal.SIGINT))
     sys.unraisablehook = lambda report: lost.append(report.exc_type)  # Python drops one that lands in a callback.
-    with pa.configure("256MiB", staging=STAGING_BYTES) as pool:
+    with pa.configure(staging=STAGING_BYTES) as pool:
         ones, total = pa.full(ITEMS, 1), pa.zeros((), "i8")
         loop = pa.capture(lambda: pa.transform(lambda a, b: a + b, total, pa.reduce(pa.gather(ones, ones)), out=total))
         data, seconds = rng.integers(1 << 30, size=ITEMS), []

@@ -111,7 +111,7 @@ def main() -> int:
         parser.error("no number may be below 0; a count of 0 leaves that part out")
     parts = (mixed, options.executions), (server_soak.run, options.requests), (interrupt_soak.run, options.interrupts)
     found = [problem for run, count in parts if count for problem in run(count, options.seed)]
-    print("; ".join(found) or "every result was right, and memory stayed flat")
+    print("; ".join(found) or "every check passed")
     return bool(found)
 
 

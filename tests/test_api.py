@@ -85,10 +85,12 @@ MEMBERS = {
     pa.Future: "__await__(); done(); result(timeout=None)",
     pa.Graph: "__enter__(); close(); replay(times=None, *, while_nonzero=None, stream=None); result; rounds",
     pa.Kernel: "__call__(grid, block, args, *, shared_mem=0, stream=None); name",
-    pa.Pool: "__enter__(); check(); close(); device; record(*, lines=False); resource; stats(); trim(); xp",
+    pa.Pool: (
+        "__enter__(); check(); close(); device; record(*, lines=False); reset_peak(); resource; stats(); trim(); xp"
+    ),
     pa.Stats: (
-        "allocations; by_stream; by_tag; cache_hits; cached; device; driver_allocations; in_use; limit; peak; "
-        "reserved; to_dict()"
+        "allocations; by_stream; by_tag; cache_hits; cached; device; driver_allocations; in_use; largest_free; "
+        "limit; peak; reserved; to_dict()"
     ),
     pa.Stream: (
         "__cuda_stream__(); __enter__(); done(); keep(x); name; record(); synchronize(); unordered(); "

@@ -168,6 +168,7 @@ def test_cell_lists(fixed_pool):
         pytest.param("simulation_loop", ([],), "10 frames of 100 steps", marks=pytest.mark.gpu),
         pytest.param("raw_pointers", (), "sorted 1,000,000 pairs", marks=pytest.mark.gpu),
         pytest.param("row_sorts", (1000, 1), "one warp a row", marks=pytest.mark.gpu),
+        pytest.param("other_libraries_scratch", (), "from the pool, and 0 from the driver", marks=pytest.mark.gpu),
         ("own_buffer", (), "from the buffer: True"),
         ("push_or_select", (), "by_select kept 83 of 256"),
         ("breadth_first_search", ([],), "10,000 of 10,000 vertices in 199 rounds"),

@@ -186,10 +186,6 @@ class Backend(abc.ABC):
         """Whether `asarray` has nothing to upload for an adopted array."""
         return True
 
-    def cupy_allocator(self, allocate: Callable[[int, StreamState], Any], scopes: Any, follow: Any) -> Any:
-        """What `cupy.cuda.set_allocator` takes. While there are `scopes`, it calls `follow` first."""
-        return None
-
     def rmm_resource(self) -> Any:
         """The one that somebody has set up for this device, if any."""
         return None

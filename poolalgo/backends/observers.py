@@ -22,6 +22,9 @@ class Observer:
     def grew(self, pool: Any, size: int) -> None:
         """The pool took `size` more bytes from the driver."""
 
+    def shrank(self, pool: Any) -> None:
+        """The pool gave memory back to the driver. The allocator's lock is held."""
+
     def waited(self, what: str, seconds: float) -> None:
         """The host waited in the named poolalgo call."""
 

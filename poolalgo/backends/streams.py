@@ -40,6 +40,7 @@ class StreamState:
     # A borrowed stream may be destroyed behind our back, so we touch it only during a call that was made on it.
     is_borrowed = False
     last_use: DeviceEvent | None = None  # Follows the last such call.
+    keeps_its_blocks = False  # Whether its free blocks must never go to another stream.
 
     def __init__(self, name: str | None, handle: int = 0) -> None:
         self.handle = handle

@@ -11,6 +11,7 @@ _GAUGES = {
     "peak": "The most bytes that were in use at once",
     "cached": "Idle bytes in the per-stream cache",
     "reserved": "Bytes taken from the driver",
+    "largest_free": "The largest request that fits with no growth",
     "limit": "The most bytes that the pool may reserve",
 }
 _COUNTERS = {

@@ -53,5 +53,5 @@ def _total(pools: Collection[Stats]) -> Stats:
         if name.startswith("by_"):
             totals[name] = dict(sum(map(collections.Counter, values), collections.Counter[str]()).most_common())
         else:
-            totals[name] = None if None in values else sum(values)
+            totals[name] = None if None in values else max(values, default=0) if name == "largest_free" else sum(values)
     return Stats(**totals)

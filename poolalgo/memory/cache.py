@@ -5,7 +5,6 @@ Everything else here is about blocks that a second stream or a graph has used.
 """
 
 import collections
-import functools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -15,7 +14,9 @@ from poolalgo.backends.interface import Backend
 from poolalgo.backends.streams import DeviceEvent, StreamState
 from poolalgo.context import DIRECT, Capture, captures, current_tag
 from poolalgo.errors import OutOfMemory, StateError
-from poolalgo.memory.sizes import aligned, size_class
+from poolalgo.memory import refill
+from poolalgo.memory.blocks import Block, Freed
+from poolalgo.memory.sizes import size_class
 from poolalgo.memory.stats import Stats, out_of_memory_message
 from poolalgo.memory.upstream import Upstream
 
@@ -25,33 +26,10 @@ MAX_PENDING = 16
 MAX_PARKED = 256
 MAX_USERS = 64
 MIN_CACHE_BOUND = 32 << 20
+TRIM_SECONDS = 0.05  # For the device to pass a few events on idle streams.
 POISON = 0xA5
 
 _get_tag = current_tag.get
-
-
-class Block:
-    __slots__ = ("address", "bin", "dropped", "free", "graphs", "size", "stream", "stream_name", "tag", "users")
-
-    def __init__(self, address: int, size: int, bin: int, stream: StreamState, freed: "Freed") -> None:
-        self.address = address
-        self.free = functools.partial(freed.append, address)  # A finalizer that runs no Python code.
-        self.size = size
-        self.bin = bin  # Its size class; negated for a block of zeros; 0 if it is not to be used again as it is.
-        self.stream = stream
-        self.tag = self.stream_name = ""  # A stream is let again under another name.
-        self.users: set[StreamState] | None = None  # Other streams that have used it.
-        self.graphs = 0  # How many graphs hold it,
-        self.dropped = False  # and whether only they do.
-
-
-class Freed(list[int]):
-    """Addresses whose owners are gone. Finalizers may run anywhere, so all that they do is add to this.
-
-    Each array refers to it, and it to the upstream, so an array stays valid after its pool has closed.
-    """
-
-    upstream: Upstream
 
 
 FreeLists = collections.defaultdict[int, list[Block]]
@@ -73,8 +51,10 @@ class Cache:
         self._pending = collections.deque[tuple[Block, list[DeviceEvent]]]()  # Other streams may use these.
         # Idle blocks whose streams cannot be touched now, each with the events that it must wait for.
         self._parked = collections.deque[tuple[Block, Sequence[DeviceEvent]]]()
+        self._set_apart = collections.defaultdict[tuple[StreamState, int], list[Block]](list)  # Not in `_held`.
         self._held = self._blocks = 0  # Bytes and blocks taken from the upstream.
-        self._in_use = self._peak = self._peak_with_direct = 0
+        self._in_use = self._peak = 0  # That since the last trim, which sizes the cache and the arena.
+        self._shown_peak = 0
         self._allocations = self._misses = 0
 
     def allocate(self, request: int, stream: StreamState, zeros: bool = False) -> Block:
@@ -94,7 +74,8 @@ class Cache:
                     return block
                 block.free()
         with self.lock:
-            self.collect()
+            if freed:
+                self.collect()
             lists = self._free_lists.get(stream)
             blocks = lists and lists.get(bin)
             misses = self._misses
@@ -152,6 +133,10 @@ class Cache:
                 self._settle(*self._pending.popleft())
         elif block.stream in captures or (block.bin and block.stream in self._free_lists):
             self._free_lists[block.stream][block.bin].append(block)
+        elif block.stream.keeps_its_blocks:
+            self._set_apart[block.stream, block.bin].append(block)
+            self._held -= block.size
+            self._blocks -= 1
         else:
             self._hand_back(block)
 
@@ -176,7 +161,7 @@ class Cache:
             return self._parked.append((block, ()))
         self._held -= block.size
         self._blocks -= 1
-        self.freed.upstream.deallocate(block.address, block.size, block.stream)
+        self.freed.upstream.deallocate(*block.span, block.stream)
         for observer in observers.active:
             observer.handed_back(self, block.address)
 
@@ -187,6 +172,8 @@ class Cache:
             block = self._miss(request, bin, capture.home)
             block.stream = stream
             return block
+        if stream.keeps_its_blocks:
+            return self._for_foreign_graph(request, bin, stream)
         self.backend.refuse_foreign_capture(stream)
         self._refresh()
         lists = self._free_lists.setdefault(stream, FreeLists(list))
@@ -195,35 +182,59 @@ class Cache:
             return lists[bin].pop()
         self._keep_bounds(stream)
         block = self._from_upstream(request, 0 if self.debug else bin, stream)
-        self._misses += 1
-        self._held += block.size
-        self._blocks += 1
         if bin < 0 or self.debug:
             self.backend.set_bytes(block.address, 0 if bin < 0 else POISON, block.size, stream)
         return block
 
+    def _for_foreign_graph(self, request: int, bin: int, stream: StreamState) -> Block:
+        """A stream that is being captured cannot wait for the block's last use, so the host does."""
+        if blocks := self._set_apart.get((stream, bin)):
+            self._held += blocks[-1].size
+            self._blocks += 1
+            return blocks.pop()
+        block = self._from_upstream(request, bin, stream)
+        self.backend.wait(self.backend.record_event(stream), "an allocation under CuPy's capture")
+        return block
+
     def _from_upstream(self, request: int, bin: int, stream: StreamState) -> Block:
-        upstream = self.freed.upstream
-        before = upstream.usage().reserved if observers.active else None
-        size = abs(bin) or request
-        while True:
-            try:
-                address = upstream.allocate(size, stream)
-                break
-            except (MemoryError, OverflowError):
-                if self.empty():
-                    continue
-                if size <= aligned(request):
-                    raise OutOfMemory(out_of_memory_message(request, self.stats())) from None
-                size, bin = aligned(request), 0  # It may yet fit without the rounding.
-        if before is not None and (growth := (upstream.usage().reserved or 0) - before) > 0:
+        before = self.freed.upstream.usage().reserved if observers.active else None
+        if (block := refill.new_block(self, request, bin, stream)) is None:
+            raise OutOfMemory(out_of_memory_message(request, self.stats()))
+        self._misses += 1
+        self._held += block.size
+        self._blocks += 1
+        if before is not None and (growth := (self.freed.upstream.usage().reserved or 0) - before) > 0:
             for observer in observers.active:
                 observer.grew(self, growth)
-        return Block(address, size, bin, stream, self.freed)
+        return block
+
+    def make_room(self, size: int) -> bool:
+        with self.lock:
+            return refill.make_room_for_others(self, size)
+
+    def peak_with(self, size: int) -> int:
+        """The most in use since the last trim, with one more block."""
+        return max(self._in_use + self.freed.upstream.usage().direct + size, self._peak)
+
+    def shed(self, stream: StreamState | None, least: int) -> bool:
+        """If the cache is large, hand back the blocks of at least that size. Returns whether there were any."""
+        self.collect()
+        before = self._held
+        if before - self._in_use > max(MIN_CACHE_BOUND, self._peak // 32):
+            for other, lists in list(self._free_lists.items()):
+                has_any = any(blocks and abs(bin) >= least for bin, blocks in lists.items())
+                if has_any and (other is stream or self._is_idle(other)):  # A busy one's would hold this one up.
+                    self._clear(other, least)
+        return self._held < before
+
+    def _is_idle(self, stream: StreamState) -> bool:
+        return not stream.is_borrowed and self.backend.is_idle(stream)
 
     def _refresh(self) -> None:
         """Take in whatever has become free without anybody saying so."""
         self.backend.release_kept()
+        if arena := self.freed.upstream.arena:
+            self._shrink(arena.reap)
         unfinished = []
         try:
             while self.cleanups:
@@ -250,14 +261,11 @@ class Cache:
             self._clear(oldest)
             del self._free_lists[oldest]
 
-    def _clear(self, stream: StreamState) -> None:
+    def _clear(self, stream: StreamState, least: int = 0) -> None:
         if stream not in captures:
-            lists = self._free_lists.get(stream)
-            while lists:
-                blocks = lists[bin := next(iter(lists))]
-                while blocks:  # One at a time, so that Ctrl-C loses one at most.
+            for bin, blocks in list(self._free_lists.get(stream, FreeLists()).items()):
+                while blocks and abs(bin) >= least:  # One at a time, so that Ctrl-C loses one at most.
                     self._hand_back(blocks.pop())
-                lists.pop(bin, None)
             self._unpark(with_borrowed=True)
 
     def empty(self) -> bool:
@@ -271,6 +279,26 @@ class Cache:
                 self._clear(stream)
             self._unpark(with_borrowed=True)
             return self._held < before
+
+    def trim(self) -> None:
+        with self.lock:
+            patience = TRIM_SECONDS if all(map(self._is_idle, self._free_lists)) else 0
+            self.empty()
+            self._shrink(lambda: self.freed.upstream.trim(patience))
+            self._shown_peak, self._peak = max(self._shown_peak, self._peak), self._in_use
+
+    def _shrink(self, release: Callable[[], None]) -> None:
+        before = self.freed.upstream.usage().reserved if observers.active else None
+        release()
+        if before is not None and (self.freed.upstream.usage().reserved or 0) < before:
+            for observer in observers.active:
+                observer.shrank(self)
+
+    def reset_peak(self) -> None:
+        with self.lock:
+            self._refresh()
+            self._peak, self._shown_peak = self._in_use, 0
+            self.freed.upstream.reset_peak()
 
     def claim(self, items: Sequence[Any], stream: StreamState) -> Sequence[Any]:
         """Note that the work on `stream` so far uses the items that are this pool's memory, and return the others."""
@@ -340,13 +368,14 @@ class Cache:
                 by_stream[block.stream_name] += block.size
                 by_tag[block.tag] += block.size
             in_use = self._in_use + usage.direct
-            self._peak_with_direct = max(self._peak_with_direct, in_use, self._peak, usage.direct_peak)
+            self._shown_peak = max(self._shown_peak, in_use, self._peak, usage.direct_peak_since_reset)
             return Stats(
                 device=self.backend.device,
                 in_use=in_use,
-                peak=self._peak_with_direct,
-                cached=self._held - self._in_use,
+                peak=self._shown_peak,
+                cached=self._held - self._in_use + sum(x.size for xs in self._set_apart.values() for x in xs),
                 reserved=usage.reserved,
+                largest_free=self._largest_free(),
                 limit=self.limit,
                 allocations=self._allocations + usage.direct_allocations,
                 cache_hits=self._allocations - self._misses,
@@ -355,12 +384,23 @@ class Cache:
                 by_tag=dict(by_tag.most_common()),
             )
 
+    def _largest_free(self) -> int | None:
+        """With the cached blocks, which are handed back before a request fails."""
+        if (arena := self.freed.upstream.arena) is None:
+            return None
+        idle = [block for lists in self._free_lists.values() for blocks in lists.values() for block in blocks]
+        idle += [block for block, _ in (*self._pending, *self._parked)]
+        return max((size for _, size in arena.free_spans({block.span[0] for block in idle})), default=0)
+
     def close(self) -> None:
-        """Called when the device is idle. From here on only the arrays that remain keep the memory."""
+        """Called when the device is idle. From here on only the arrays that remain keep memory."""
         with self.lock:
-            self.empty()
+            self.trim()
             self.closed = True
-            self.freed.upstream.close([(block.address, block.size) for block in self.live.values()])
+            self.freed.upstream.close(
+                [block.span for blocks in (self.live.values(), *self._set_apart.values()) for block in blocks]
+            )
             self._free_lists.clear()
+            self._set_apart.clear()
             self.live = {}
             self.freed = Freed()

@@ -7,7 +7,8 @@ from poolalgo.backends.interface import Loop
 from poolalgo.backends.interrupts import Deferred
 from poolalgo.backends.streams import DeviceEvent
 from poolalgo.context import Capture
-from poolalgo.memory.cache import Block, Cache
+from poolalgo.memory.blocks import Block
+from poolalgo.memory.cache import Cache
 
 
 class Holdings:

@@ -47,7 +47,11 @@ class PoolCore:
         self.staging = Staging(backend, settings.staging)
         self.cache = Cache(backend, self._make_upstream(), settings.limit, settings.debug)
         self.resource = self.cache.freed.upstream.resource
-        self.cupy_allocator = backend.cupy_allocator(self.cache.allocate, context.scopes_in_tasks, context.follow)
+        self.cupy_allocator: Any = None
+        if "cupy" in backend.libraries:
+            from poolalgo.memory.cupy_allocator import cupy_allocator
+
+            self.cupy_allocator = cupy_allocator(backend, self.cache)
         if "cupy" in self.shared:
             sharing.share_with_cupy(backend.device, self.cupy_allocator)
         sharing.share_with_torch(self.shared)
@@ -61,7 +65,7 @@ class PoolCore:
                 return HostUpstream(self.settings, self.backend.total_memory)
             from poolalgo.memory.rmm_upstream import RmmUpstream
 
-            return RmmUpstream(self.settings, device, functools.partial(_make_room, device))
+            return RmmUpstream(self.settings, self.backend, functools.partial(_make_room, device))
         except MemoryError:
             raise OutOfMemory(
                 f"cannot reserve {format_size(self.settings.size)} on device {device}, which has "
@@ -163,9 +167,9 @@ class PoolCore:
 
 
 def _make_room(device: int, size: int) -> bool:
-    """RMM calls this when another library's request fails, and tries again if it returns True."""
+    """For another library's request, which has failed."""
     core = context.pools.get(device)
-    return core is not None and core.cache.empty()
+    return core is not None and core.cache.make_room(size)
 
 
 class Pool:
@@ -201,10 +205,12 @@ class Pool:
         return recording(core.cache, core.staging, lines)
 
     def trim(self) -> None:
-        """Hand the cached blocks back, so that any stream or library can have them. Never waits."""
-        cache = self._open().cache
-        cache.empty()
-        cache.freed.upstream.trim()
+        """Return free memory to the driver, down to `size`. Never waits: what queued work still uses follows later."""
+        self._open().cache.trim()
+
+    def reset_peak(self) -> None:
+        """Start `Stats.peak` again from what is in use now."""
+        self._open().cache.reset_peak()
 
     def check(self) -> None:
         """Raise a fault that has already happened on any stream, and that no wait has raised. Never waits."""

@@ -14,10 +14,10 @@ from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory import callers
 from poolalgo.memory.advice import advice
 from poolalgo.memory.cache import Cache
+from poolalgo.memory.free_list import FreeList
 from poolalgo.memory.sizes import aligned, size_class
 from poolalgo.memory.staging import Staging
 from poolalgo.memory.trace import Allocation, Growth, Holder, Sample, SizeClass, Trace, Wait, save
-from poolalgo.memory.upstream import FreeList
 
 MAX_SAMPLES = 2048
 MAX_EVENTS = 1000
@@ -102,6 +102,11 @@ class _Recorder(observers.Observer):
                 self._growths += 1
                 self._growth.append(Growth(self._now(), size, self._line()))
                 self._usage = pool.freed.upstream.usage()
+
+    def shrank(self, pool: Any) -> None:
+        if pool is self._cache:
+            self._usage = pool.freed.upstream.usage()
+            self._sample(self._now())
 
     def waited(self, what: str, seconds: float) -> None:
         key = what, self._line()

@@ -9,6 +9,7 @@ from typing import Any
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 
 ALIGNMENT = 256
+TEXTURE_ALIGNMENT = 512  # CuPy's own pool gives this, and textures need it.
 _LARGEST = 1 << 60
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
@@ -57,12 +58,12 @@ def format_size(size: int) -> str:
     return f"{size} B"
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, to: int = ALIGNMENT) -> int:
+    return -(-size // to) * to
 
 
 @functools.lru_cache(1024)  # Quicker than the arithmetic, on the path of every allocation.
 def size_class(size: int) -> int:
-    """Eight classes to each power of two, so rounding up wastes at most 12.5%."""
-    step = 1 << size.bit_length() - 4 if size > 8 * ALIGNMENT else ALIGNMENT
+    """Eight classes to each power of two, so rounding up wastes at most 12.5%; and 32 from 16 MiB on."""
+    step = 1 << size.bit_length() - (4 if size < 16 << 20 else 6) if size > 8 * ALIGNMENT else ALIGNMENT
     return -(-size // step) * step

@@ -12,8 +12,8 @@ from poolalgo.backends.host import backend as host
 from poolalgo.backends.interface import Backend
 from poolalgo.backends.streams import DeviceEvent, StreamState
 from poolalgo.errors import OutOfMemory
+from poolalgo.memory.free_list import FreeList
 from poolalgo.memory.sizes import aligned, format_size
-from poolalgo.memory.upstream import FreeList
 
 _BYTE = np.dtype(np.uint8)
 

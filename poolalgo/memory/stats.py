@@ -15,6 +15,7 @@ class Stats:
     peak: int
     cached: int
     reserved: int | None
+    largest_free: int | None = None
     limit: int | None
     allocations: int
     cache_hits: int
@@ -34,6 +35,7 @@ class Stats:
             ("peak", size(self.peak)),
             ("cached", size(self.cached)),
             ("reserved", size(self.reserved)),
+            ("largest free", size(self.largest_free)),
             ("limit", size(self.limit, "none")),
             ("allocations", f"{self.allocations:,}"),
             ("cache hits", f"{self.cache_hits:,}"),
@@ -50,16 +52,17 @@ class Stats:
 def out_of_memory_message(request: int, stats: Stats) -> str:
     holders = ", ".join(f"{name} {format_size(size)}" for name, size in list(stats.by_tag.items())[:5]) or "nobody"
     reserved = "an unknown amount" if stats.reserved is None else format_size(stats.reserved)
-    if stats.limit is None:
-        advice = "The device has no more to give: free some arrays, or work in smaller pieces"
-    elif stats.in_use + request > stats.limit:
+    if stats.limit is not None and stats.in_use + request > stats.limit:
         needed = -(-(stats.in_use + request) // 2**20)
         advice = f"The limit is {format_size(stats.limit)}: free some arrays, or configure at least '{needed}MiB'"
-    else:
+    elif stats.in_use + request <= (stats.reserved or 0):
+        largest = "" if stats.largest_free is None else f" (the largest is {format_size(stats.largest_free)})"
         advice = (
-            f"The limit is {format_size(stats.limit)}, but no free piece is that large: "
-            "configure a larger size, or allocate long-lived arrays first"
+            f"That many bytes are free, but not in one piece{largest}: "
+            "configure a larger pool, or allocate long-lived arrays first"
         )
+    else:
+        advice = "The device has no more to give: free some arrays, or work in smaller pieces"
     return (
         f"cannot allocate {format_size(request)} on device {stats.device}: {format_size(stats.in_use)} in use, "
         f"{format_size(stats.cached)} cached, {reserved} reserved. Largest holders by tag: {holders}. {advice}"

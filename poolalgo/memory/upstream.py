@@ -1,15 +1,20 @@
 """What stands behind the cache, and the host's version of it."""
 
-import bisect
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolalgo.backends.streams import StreamState
+from poolalgo.backends.host.pages import HostPages
+from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentTypeError
+from poolalgo.memory.arena import Arena, Heap, SlabArena, Slabs
+from poolalgo.memory.free_list import FreeList, Span
+from poolalgo.memory.mapped_arena import MappedArena, Pages, addresses_for
 from poolalgo.memory.settings import BLOCKS_PER_BIN, Settings
-from poolalgo.memory.sizes import ALIGNMENT, aligned
+from poolalgo.memory.sizes import TEXTURE_ALIGNMENT, aligned
 
 
 class Usage(NamedTuple):
@@ -17,106 +22,144 @@ class Usage(NamedTuple):
     driver_allocations: int | None
     # What other libraries took straight from the RMM resource:
     direct: int = 0
-    direct_peak: int = 0
     direct_allocations: int = 0
+    direct_peak: int = 0
+    direct_peak_since_reset: int = 0
 
 
-class Upstream(Protocol):
-    resource: Any
+class Upstream(abc.ABC):
+    resource: Any = None
+    arena: Arena | None = None  # None where the driver does the pooling.
+    ceiling: int  # No larger request can succeed.
 
+    @abc.abstractmethod
     def allocate(self, size: int, stream: StreamState) -> int:
-        """Stream-ordered memory; raises MemoryError."""
+        """Stream-ordered memory; raises MemoryError. An arena grows only when it is told to."""
 
+    @abc.abstractmethod
     def deallocate(self, address: int, size: int, stream: StreamState) -> None: ...
+
+    @abc.abstractmethod
     def usage(self) -> Usage: ...
-    def trim(self) -> None: ...
 
-    def close(self, outliving: list[tuple[int, int]]) -> None:
-        """Give the memory back once this object is dropped, the blocks (address, size) still in use with it."""
+    def taken_for(self, size: int) -> int:
+        """What the arena's heap is asked for when a block of that size is."""
+        return aligned(size)
+
+    def trim(self, patience: float) -> None:
+        if self.arena:
+            self.arena.trim(patience)
+
+    def reset_peak(self) -> None: ...
+
+    def release_closed_pools(self) -> bool:
+        """Give the driver what they still hold, and return whether there was any."""
+        return False
+
+    def close(self, outliving: list[Span]) -> None:
+        """Give the memory back once this object is dropped, the blocks still in use with it."""
 
 
-class FreeList:
-    """Best fit over slabs of memory. Neighbours join within a slab, as in RMM's pool."""
+def new_arena(settings: Settings, total_memory: int, heap: Heap, slabs: Slabs, pages: Callable[[int], Pages]) -> Arena:
+    """A fixed pool is one ordinary allocation, and the user's upstream has no pages to give."""
+    limit = settings.limit or 1 << 62
+    if settings.slab is not None:
+        slabs = _UsersSlab(settings)
+    elif settings.resource is None:
+        if settings.size > total_memory:
+            raise MemoryError
+        limit = min(limit, total_memory)
+    arena: Arena | None = None
+    if settings.size < limit and settings.resource is None:
+        with contextlib.suppress(OSError):
+            arena = MappedArena(heap, settings.size, limit, pages(addresses_for(limit)))
+    arena = arena or SlabArena(heap, settings.size, limit, slabs)
+    bins = BLOCKS_PER_BIN * sum(settings.bins)  # They are filled at once, by calls that cannot make the arena grow.
+    while bins and all(size < bins for _, size in arena.free_spans()):
+        if not arena.grow(bins, bins, rearrange=True):
+            arena.close()
+            raise MemoryError
+    return arena
 
+
+class _UsersSlab:
+    def __init__(self, settings: Settings) -> None:
+        self._buffer, self._address = settings.slab, settings.slab_address
+
+    def allocate(self, size: int) -> int:
+        return self._address
+
+    def deallocate(self, address: int, size: int) -> None:
+        self._buffer = None
+
+
+class _HostSlabs:
     def __init__(self) -> None:
-        self._spans: list[tuple[int, int]] = []
-        self._slab_starts: set[int] = set()
+        self._buffers: dict[int, Any] = {}
 
-    def add_slab(self, address: int, size: int, taken: Sequence[tuple[int, int]] = ()) -> None:
-        """All of it is free but for what is `taken`: addresses and sizes, in order."""
-        self._slab_starts.add(address)
-        end = address + size
-        for start, length in [*(span for span in taken if address <= span[0] < end), (end, 0)]:
-            if start > address:
-                self.give(address, start - address)
-            address = start + length
-
-    def take(self, size: int) -> int | None:
-        fits = [(room, index) for index, (_, room) in enumerate(self._spans) if room >= size]
-        if not fits:
-            return None
-        room, index = min(fits)
-        address = self._spans[index][0]
-        self._spans[index : index + 1] = [(address + size, room - size)] if room > size else []
+    def allocate(self, size: int) -> int:
+        buffer = np.empty(size + TEXTURE_ALIGNMENT, np.uint8)
+        self._buffers[address := aligned(buffer.ctypes.data, TEXTURE_ALIGNMENT)] = buffer
         return address
 
-    def give(self, address: int, size: int) -> None:
-        first = last = bisect.bisect(self._spans, (address, 0))
-        end = address + size
-        if last < len(self._spans) and self._spans[last][0] == end and end not in self._slab_starts:
-            end, last = sum(self._spans[last]), last + 1
-        if first and sum(self._spans[first - 1]) == address and address not in self._slab_starts:
-            first -= 1
-            address = self._spans[first][0]
-        self._spans[first:last] = [(address, end - address)]
+    def deallocate(self, address: int, size: int) -> None:
+        del self._buffers[address]
 
 
-class HostUpstream:
-    """A pool of host memory with the limits and the growth of RMM's."""
+class _HostHeap:
+    def __init__(self) -> None:
+        self._free = FreeList()
+        self._blocks: dict[int, int] = {}
+        self._bytes_out = 0
 
-    resource = None
+    def add(self, address: int, size: int) -> None:
+        self._free.give(address, size)
+
+    def remove(self, size: int) -> int:
+        if (address := self._free.take(size)) is None:
+            raise MemoryError
+        return address
+
+    def allocate(self, size: int) -> int:
+        self._blocks[address := self.remove(size)] = size
+        self._bytes_out += size
+        return address
+
+    def deallocate(self, address: int) -> None:
+        self._bytes_out -= (size := self._blocks.pop(address))
+        self.add(address, size)
+
+    def event(self) -> DeviceEvent:
+        return DONE
+
+    def blocks(self) -> dict[int, int]:
+        return self._blocks.copy()
+
+    def bytes_out(self) -> int:
+        return self._bytes_out
+
+
+class HostUpstream(Upstream):
+    """The GPU's arena over host memory, so that it has the same limits and growth."""
+
+    arena: Arena
 
     def __init__(self, settings: Settings, total_memory: int) -> None:
         if settings.resource is not None:
             raise ArgumentTypeError("upstream is an RMM resource and the pool is on the host: give a NumPy buffer")
-        self._limit = total_memory if settings.limit is None else settings.limit
-        self._free = FreeList()
-        self._slabs: list[Any] = []
-        self._reserved = self._grown = 0
-        if settings.slab is not None:
-            self._slabs.append(settings.slab)
-            self._free.add_slab(settings.slab_address, settings.size)
-            self._reserved = settings.size
-        elif settings.size > total_memory:
-            raise MemoryError
-        elif settings.size:
-            self._grow(settings.size)
+        self.ceiling = min(settings.limit or total_memory, total_memory)
+        self._heap, self._from_driver = _HostHeap(), settings.slab is None
+        self.arena = new_arena(settings, total_memory, self._heap, _HostSlabs(), HostPages)
         if settings.bins:  # Lost to larger requests, as on a GPU.
-            self.allocate(BLOCKS_PER_BIN * sum(settings.bins), None)
+            self._heap.allocate(BLOCKS_PER_BIN * sum(settings.bins))
 
-    def _grow(self, size: int) -> None:
-        self._slabs.append(np.empty(size + ALIGNMENT, np.uint8))
-        self._free.add_slab(aligned(self._slabs[-1].ctypes.data), size)
-        self._reserved += size
-        self._grown += 1
-
-    def allocate(self, size: int, stream: StreamState | None) -> int:
-        size = aligned(size)
-        while (address := self._free.take(size)) is None:
-            room = self._limit - self._reserved
-            if size > room:
-                raise MemoryError
-            self._grow(max(size, min(self._reserved, room) // ALIGNMENT * ALIGNMENT))
-        return address
+    def allocate(self, size: int, stream: StreamState) -> int:
+        if self._heap.bytes_out() + size > self.ceiling:
+            raise MemoryError
+        return self._heap.allocate(aligned(size))
 
     def deallocate(self, address: int, size: int, stream: StreamState) -> None:
-        self._free.give(address, aligned(size))
+        self._heap.deallocate(address)
 
     def usage(self) -> Usage:
-        return Usage(self._reserved, self._grown)
-
-    def trim(self) -> None:
-        """Slabs stay until the pool is gone."""
-
-    def close(self, outliving: list[tuple[int, int]]) -> None:
-        """The slabs go with this object."""
+        return Usage(self.arena.reserved, self.arena.steps * self._from_driver)

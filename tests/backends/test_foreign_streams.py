@@ -18,7 +18,7 @@ _DESTROYED = """
     from cuda import core
     from cuda.bindings import driver as cu
     warnings.simplefilter("ignore")
-    pool = pa.configure("64MiB", kind=sys.argv[2], staging="1MiB")
+    pool = pa.configure(max_size="64MiB", kind=sys.argv[2], staging="1MiB")
     lasting = pa.arange(1 << 18)
     pa.current_stream().synchronize()
     for turn in range(150):

@@ -39,3 +39,19 @@ def test_wrapped_streams_can_be_told_from_a_librarys_own():
     called = []
     unofficial.when_torch_starts(torch, lambda: called.append(True))
     assert called
+    from rmm.allocators.torch import rmm_torch_allocator
+
+    unofficial.on_record_stream(rmm_torch_allocator, 0)
+
+
+@pytest.mark.gpu
+def test_rmms_pool_takes_memory_that_it_never_handed_out_and_lists_its_blocks():
+    from poolalgo.backends import devices
+    from poolalgo.memory.rmm_heap import RmmHeap
+
+    heap, start = RmmHeap(devices.backend_for(None)), 1 << 40
+    heap.add(start, 1024), heap.add(start + 1024, 1024)
+    assert heap.resource.allocate(1500) == start and heap.blocks() == {start: 1500}
+    assert heap.remove(512) == start + 1536
+    with pytest.raises(MemoryError):
+        heap.remove(256)

@@ -66,7 +66,7 @@ def test_growth_is_listed_once(pool):
     with pa.audit() as found:
         _, line = pa.empty(1 << 22, "u1"), here()
     ((call, count),) = calls(found.driver_allocations)
-    assert count == 1 and call in (("cudaMalloc", "cuMemAlloc") if on_gpu() else ("pool growth",))
+    assert count == 1 and call == ("cuMemCreate" if on_gpu() else "pool growth")
     assert places(found.driver_allocations) == {(__file__, line)}
 
 

@@ -32,6 +32,7 @@ def test_a_scrape_gives_the_stats_and_does_not_wait():
         ("poolalgo_peak_bytes", device): 4096,
         ("poolalgo_cached_bytes", device): 0,
         ("poolalgo_reserved_bytes", device): 8 << 20,
+        ("poolalgo_largest_free_bytes", device): (8 << 20) - 4096,
         ("poolalgo_limit_bytes", device): 8 << 20,
         ("poolalgo_allocations_total", device): 2,
         ("poolalgo_cache_hits_total", device): 1,

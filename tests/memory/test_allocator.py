@@ -49,6 +49,13 @@ class Walk:
         self.values = itertools.count(1, 10)
 
     def run(self, steps):
+        gc.freeze()  # Running out collects garbage, and the test runner's objects would make that slow.
+        try:
+            self.take(steps)
+        finally:
+            gc.unfreeze()
+
+    def take(self, steps):
         for name in self.random.choices(list(self.WEIGHTS), list(self.WEIGHTS.values()), k=steps):
             with contextlib.suppress(pa.OutOfMemory):
                 getattr(self, name)()

@@ -10,7 +10,6 @@ import numpy as np
 import rmm
 from cuda import core
 from cuda.bindings import driver as cu
-from cupy.cuda import get_current_stream
 from cupy.cuda.memory import MemoryPointer, UnownedMemory
 from numpy.typing import NDArray
 
@@ -61,11 +60,11 @@ class CudaBackend(CudaStreams):
         self._kernels = kernels.KernelTable(self.architecture)
         self._dead_pinned: list[int] = []
         self._dead_graphs: graphs.Dead = []
-        self._nothing = MemoryPointer(UnownedMemory(0, 0, None, device), 0)  # For arrays of no bytes.
+        self.nothing = MemoryPointer(UnownedMemory(0, 0, None, device), 0)  # For arrays of no bytes.
         super().__init__(device)
 
     def synchronize(self) -> None:
-        with self._active():
+        with self.active():
             check(cu.cuCtxSynchronize())
             graphs.destroy(self._dead_graphs)
             while self._dead_pinned:
@@ -77,7 +76,7 @@ class CudaBackend(CudaStreams):
         return np.asarray(PinnedMemory(size, self._dead_pinned))
 
     def array_over(self, lease: Lease | None, shape: Shape, dtype: DType) -> Array:
-        return cupy.ndarray(shape, dtype, MemoryPointer(lease, 0) if lease else self._nothing)
+        return cupy.ndarray(shape, dtype, MemoryPointer(lease, 0) if lease else self.nothing)
 
     def view(self, address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: Any = None) -> Array:
         low, high = span(shape, strides, dtype.itemsize) if strides else (0, int(np.prod(shape)) * dtype.itemsize)
@@ -91,22 +90,6 @@ class CudaBackend(CudaStreams):
     def tensor_behind(self, array: Array) -> Any:
         memory = array.data.mem
         return memory.owner if type(memory) is _Foreign and is_tensor(memory.owner) else None
-
-    def cupy_allocator(self, allocate: Callable[[int, StreamState], Any], scopes: Any, follow: Any) -> Any:
-        device, attribute = self.device, self.stream_attribute
-
-        def malloc(size: int) -> Any:
-            if not size:
-                return self._nothing
-            if scopes:
-                follow()
-            # The usual case of `current_stream` is inlined, since every call shows.
-            block = allocate(size, getattr(get_current_stream(device), attribute, None) or self.current_stream())
-            lease = _Lease(block.address, size, None, device)
-            lease.__del__ = block.free
-            return MemoryPointer(lease, 0)
-
-        return malloc
 
     def rmm_resource(self) -> Any:
         resource = rmm.mr.get_per_device_resource(self.device)

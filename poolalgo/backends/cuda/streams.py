@@ -19,6 +19,7 @@ from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentTypeError, StateError
 
 _MAX_SPARE_EVENTS = 4096
+_JOINS_A_CAPTURE = cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT  # The default stream, beside a blocking one's.
 _NO_CHANGE = contextlib.nullcontext()
 
 
@@ -47,6 +48,7 @@ class CudaStreams(Backend):
         self.activate()
         self.default_stream = self._make_stream("default", LEGACY_STREAM, cupy.cuda.Stream.null)
         self._stand_in = self.create_stream(0)
+        self.pool_stream = self.create_stream(0)  # For memory that is on its way into or out of a pool.
         super().__init__()
 
     def activate(self) -> None:
@@ -55,7 +57,7 @@ class CudaStreams(Backend):
         self._core.set_current()
         self._thread.has_context = True
 
-    def _active(self) -> contextlib.AbstractContextManager[None]:
+    def active(self) -> contextlib.AbstractContextManager[None]:
         """Inside the block, this device is current."""
         is_current = self._thread.has_context and cupy.cuda.runtime.getDevice() == self.device
         return _NO_CHANGE if is_current else self._switched()
@@ -69,7 +71,7 @@ class CudaStreams(Backend):
     def _make_stream(self, name: str | None, handle: int, native: Any = None) -> StreamState:
         stream = StreamState(name, handle)
         stream.driver, stream.cupy = cu.CUstream(handle), native or cupy.cuda.Stream.from_external(stream)
-        with self._active():
+        with self.active():
             stream.is_blocking = not int(check(cu.cuStreamGetFlags(stream.driver))) & 1  # CU_STREAM_NON_BLOCKING
         if handle == PER_THREAD_STREAM:
             # That handle means another stream on each thread. The legacy stream is ordered with all of them.
@@ -79,7 +81,7 @@ class CudaStreams(Backend):
         return stream
 
     def create_stream(self, priority: int) -> StreamState:
-        with self._active():
+        with self.active():
             # The driver brings a priority into the device's range.
             handle = int(check(relaxed(cu.cuStreamCreateWithPriority, 1, max(-(2**31), min(priority, 0)))))
             stream = self._own[handle] = self._make_stream(None, handle)
@@ -172,7 +174,7 @@ class CudaStreams(Backend):
 
     def record_event(self, stream: StreamState) -> DeviceEvent:
         spare = self._spare_events
-        with self._active():
+        with self.active():
             try:
                 raw = spare.pop()
                 while len(spare) > _MAX_SPARE_EVENTS:
@@ -188,24 +190,24 @@ class CudaStreams(Backend):
         return stream.driver if own else self.default_stream.driver
 
     def is_idle(self, stream: StreamState) -> bool:
-        with self._active():
-            driver = self._for_ordering(stream)
-            return not any(cu.cuStreamIsCapturing(driver)[1:]) and is_ready(relaxed(cu.cuStreamQuery, driver))
+        with self.active():
+            failed, is_capturing = cu.cuStreamIsCapturing(driver := self._for_ordering(stream))
+            return not is_capturing and failed != _JOINS_A_CAPTURE and is_ready(relaxed(cu.cuStreamQuery, driver))
 
     def is_at_hand(self, stream: StreamState) -> bool:
-        with self._active():
+        with self.active():
             return not stream.is_borrowed and not any(cu.cuStreamIsCapturing(self._for_ordering(stream)))
 
     def stand_in(self) -> StreamState:
         event: Any = self.record_event(self._stand_in)
-        with self._active():
+        with self.active():
             check(cu.cuCtxRecordEvent(check(cu.cuCtxGetCurrent()), event.raw))
         self.wait_on_device(self._stand_in, event)
         return self._stand_in
 
     def wait_on_device(self, stream: StreamState, event: Any) -> None:
         if event is not DONE:
-            with self._active():
+            with self.active():
                 check(cu.cuStreamWaitEvent(self._for_ordering(stream), event.raw, 0))
 
     def refuse_foreign_capture(self, stream: StreamState) -> None:
@@ -220,7 +222,7 @@ class CudaStreams(Backend):
 
 
 def _refuse_capture(answer: tuple[Any, Any]) -> NoReturn:
-    if answer[0] != cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+    if answer[0] != _JOINS_A_CAPTURE:
         check(answer)
     raise StateError("another library is capturing this stream, and would not hold our memory: use pa.capture")
 

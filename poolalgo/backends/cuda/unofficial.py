@@ -26,3 +26,8 @@ def keeps_its_stream(owner: Any) -> bool:
         return getattr(owner, "_foreign_stream_ref", None) is None
     # PyTorch never destroys its own streams, and gives any other its handle as its id.
     return type(owner).__module__.startswith("torch.") and owner.stream_id != owner.cuda_stream
+
+
+def on_record_stream(allocator: Any, function: int) -> None:
+    """Have a pluggable allocator of PyTorch's call the C function with a block's address and the stream's handle."""
+    allocator.allocator().set_record_stream_fn(function)

@@ -1,0 +1,63 @@
+"""RMM's pool as an arena's heap.
+
+By itself that pool doubles when it grows, and cannot join its slabs. So it is told that the whole address space is its
+one slab, and all of that is allocated at once. Real memory then joins the pool by being freed into it.
+"""
+
+import re
+from typing import Any
+
+import rmm
+from cuda.bindings import driver as cu
+from rmm.pylibrmm.stream import Stream
+
+from poolalgo.backends.cuda.driver import is_ready, relaxed
+from poolalgo.backends.streams import DeviceEvent, StreamState
+from poolalgo.memory.arena import ADDRESS_SPACE
+from poolalgo.memory.sizes import ALIGNMENT
+
+_BLOCK = re.compile(r"^(0x[0-9a-f]+): (\d+) B$", re.MULTILINE)
+
+
+class OnStream:
+    """An RMM resource, for calls that are all ordered on the one stream."""
+
+    def __init__(self, resource: Any, backend: Any, stream: StreamState) -> None:
+        self._resource, self._stream = resource, stream
+        self._on_device = backend.xp.cuda.Device(backend.device)  # RMM takes a default stream for the current device's.
+
+    def allocate(self, size: int) -> int:
+        with self._on_device:
+            return allocate(self._resource, size, self._stream)
+
+    def deallocate(self, address: int, size: int) -> None:
+        with self._on_device:
+            relaxed(self._resource.deallocate, address, size, Stream(self._stream))
+
+
+def allocate(resource: Any, size: int, stream: StreamState) -> int:
+    try:
+        return relaxed(resource.allocate, size, Stream(stream))
+    except (MemoryError, RuntimeError):
+        is_ready(relaxed(cu.cuStreamQuery, stream.driver))  # RMM takes a lost context for a lack of memory.
+        raise
+
+
+class RmmHeap:
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+        # RMM frees the slab as it goes, perhaps at exit. `slice` takes the three arguments, and outlives any module.
+        everything = rmm.mr.CallbackMemoryResource(lambda size, stream: ALIGNMENT, slice)
+        pool = rmm.mr.PoolMemoryResource(everything, ADDRESS_SPACE, ADDRESS_SPACE)
+        self.resource = rmm.mr.TrackingResourceAdaptor(pool)
+        untracked = OnStream(pool, backend, backend.pool_stream)
+        self.add, self.remove = untracked.deallocate, untracked.allocate
+        self.bytes_out = self.resource.get_allocated_bytes
+        relaxed(pool.allocate, ADDRESS_SPACE)
+
+    def event(self) -> DeviceEvent:
+        return self._backend.record_event(self._backend.pool_stream)
+
+    def blocks(self) -> dict[int, int]:
+        listing = self.resource.get_outstanding_allocations_str()
+        return {int(address, 16): int(size) for address, size in _BLOCK.findall(listing)}
