@@ -99,6 +99,20 @@ def cupy_empty() -> Case:
     return Case(cupy.ones(ALLOCATION_BYTES, "u1"), {OURS: as_it_is, "rmm": allocate_in_rmm, "cupy": as_it_is})
 
 
+def small_arrays(n: int = 1000) -> Case:
+    """An unchanged CuPy program, a step of a particle filter, whose temporaries have several sizes and lifetimes."""
+    x, edges = data.uniform(3 * n).reshape(n, 3), cupy.linspace(0, 1, 33, dtype="f4")
+
+    def step() -> Array:
+        offsets = x - x[:1]
+        distance = cupy.sqrt(offsets[:, 0] * offsets[:, 0] + offsets[:, 1] * offsets[:, 1])
+        weights = cupy.where(distance < 0.5, cupy.exp(-distance), 0)
+        centres = (edges[1:] + edges[:-1]) / 2
+        return (offsets * weights[:, None])[:32, 0] + centres
+
+    return Case(step(), {OURS: plain(step), "cupy": plain(step)})
+
+
 def in_pool(case: Callable[[], Case]) -> Callable[[], Case]:
     """With the data in poolalgo's pool, as CuPy's arrays are by default. Only poolalgo pays for foreign memory."""
 
@@ -128,5 +142,6 @@ ROWS = [
         from_python(f"eager/{name}/new-length", in_pool(partial(changing_length, *forms)), {SAME: 0.77}, calls=2)
         for name, forms in CHANGING.items()
     ),
-    from_python("cupy.empty", cupy_empty, {"rmm": 4, "cupy": 0.9}, calls=4),
+    from_python("cupy.empty", cupy_empty, {"rmm": 4, "cupy": 1.0}, calls=4),
+    from_python("cupy/small-arrays", small_arrays, {"cupy": 0.98}, calls=10),
 ]
