@@ -1,5 +1,6 @@
 """Ctrl-C at random moments in a loop of calls, uploads, captures, growth and replays, with checked work after each."""
 
+import faulthandler
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from profiling.readings import Reading
 ITEMS = 3000
 STAGING_BYTES = 1 << 16  # Less than one upload, so that a piece that is lost would soon show.
 TURNS = 5
+HANG_SECONDS = 60
 
 
 def turn(kind: int, data: np.ndarray, loop: pa.Graph, total: Any) -> bool:
@@ -42,31 +44,45 @@ def turn(kind: int, data: np.ndarray, loop: pa.Graph, total: Any) -> bool:
 
 
 def run(interrupts: int, seed: int) -> list[str]:
-    """What went wrong."""
-    rng, wrong, caught, lost = np.random.default_rng(seed), [0] * TURNS, 0, []
+    """What went wrong. After a hang it prints the stacks, and exits."""
+    rng, wrong, seconds = np.random.default_rng(seed), [0] * TURNS, [0.0] * TURNS
+    caught, swallowed, lost = 0, 0, []
     signal.signal(signal.SIGALRM, lambda number, frame: os.kill(os.getpid(), signal.SIGINT))
     sys.unraisablehook = lambda report: lost.append(report.exc_type)  # Python drops one that lands in a callback.
+
+    def timed_turn(kind: int, data: np.ndarray) -> None:
+        start = time.perf_counter()
+        wrong[kind] += not turn(kind, data, loop, total)
+        seconds[kind] = time.perf_counter() - start
+
     with pa.configure(staging=STAGING_BYTES) as pool:
         ones, total = pa.full(ITEMS, 1), pa.zeros((), "i8")
         loop = pa.capture(lambda: pa.transform(lambda a, b: a + b, total, pa.reduce(pa.gather(ones, ones)), out=total))
-        data, seconds = rng.integers(1 << 30, size=ITEMS), []
         for kind in [*range(TURNS)] * 2:
-            start = time.perf_counter()
-            wrong[kind] += not turn(kind, data, loop, total)
-            seconds.append(time.perf_counter() - start)
+            timed_turn(kind, rng.integers(1 << 30, size=ITEMS))
         resident = pool.stats().in_use
-        while caught < interrupts:
+        while caught < interrupts and not swallowed:
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
             kind, data, before = int(rng.integers(TURNS)), rng.integers(1 << 30, size=ITEMS), len(lost)
-            delay = rng.uniform(1e-6, seconds[TURNS + kind])
+            delay = rng.uniform(1e-6, seconds[kind])
             try:
                 signal.setitimer(signal.ITIMER_REAL, delay)
-                while len(lost) == before:
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
                     wrong[kind] += not turn(kind, data, loop, total)
+                for _ in range(1000):  # The signal may still be on its way.
+                    time.sleep(1e-3 * (len(lost) == before))
+                swallowed += len(lost) == before
             except KeyboardInterrupt:
                 caught += 1
-            wrong[kind] += not turn(kind, data, loop, total)
+            timed_turn(kind, data)
+        faulthandler.cancel_dump_traceback_later()
         pa.current_stream().synchronize()
         leaked = Reading.of(pool).in_use - resident
     print(f"{caught:,} interrupts; {len(lost)} more landed in callbacks; {leaked:,} bytes were left in use", flush=True)
     others = [kind for kind in lost if kind is not KeyboardInterrupt]
-    return [f"wrong results of each kind: {wrong}"] * any(wrong) + [f"errors in callbacks: {others}"] * bool(others)
+    found = {
+        f"wrong results of each kind: {wrong}": any(wrong),
+        f"errors in callbacks: {others}": others,
+        "an interrupt was swallowed": swallowed,
+    }
+    return [problem for problem, is_so in found.items() if is_so]
