@@ -143,7 +143,7 @@ def tag(name: str) -> Iterator[None]:
         raise ArgumentTypeError(f"a tag is a str, not {name!r}")
     token = current_tag.set(name)
     try:
-        with observers.inside(name) if observers.active else contextlib.nullcontext():
+        with observers.inside(name):
             yield
     finally:
         current_tag.reset(token)

@@ -69,8 +69,9 @@ def run(interrupts: int, seed: int) -> list[str]:
                 signal.setitimer(signal.ITIMER_REAL, delay)
                 while signal.getitimer(signal.ITIMER_REAL)[0]:
                     wrong[kind] += not turn(kind, data, loop, total)
-                for _ in range(1000):  # The signal may still be on its way.
-                    time.sleep(1e-3 * (len(lost) == before))
+                deadline = time.monotonic() + 1  # The signal may still be on its way.
+                while len(lost) == before and time.monotonic() < deadline:
+                    time.sleep(1e-3)
                 swallowed += len(lost) == before
             except KeyboardInterrupt:
                 caught += 1

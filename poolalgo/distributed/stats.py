@@ -52,6 +52,8 @@ def _total(pools: Collection[Stats]) -> Stats:
         values = [getattr(stats, name) for stats in pools]
         if name.startswith("by_"):
             totals[name] = dict(sum(map(collections.Counter, values), collections.Counter[str]()).most_common())
+        elif None in values:
+            totals[name] = None
         else:
-            totals[name] = None if None in values else max(values, default=0) if name == "largest_free" else sum(values)
+            totals[name] = max(values, default=0) if name == "largest_free" else sum(values)
     return Stats(**totals)

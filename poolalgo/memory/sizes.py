@@ -65,5 +65,6 @@ def aligned(size: int, to: int = ALIGNMENT) -> int:
 @functools.lru_cache(1024)  # Quicker than the arithmetic, on the path of every allocation.
 def size_class(size: int) -> int:
     """Eight classes to each power of two, so rounding up wastes at most 12.5%; and 32 from 16 MiB on."""
-    step = 1 << size.bit_length() - (4 if size < 16 << 20 else 6) if size > 8 * ALIGNMENT else ALIGNMENT
-    return -(-size // step) * step
+    if size <= 8 * ALIGNMENT:
+        return aligned(size)
+    return aligned(size, 1 << size.bit_length() - (4 if size < 16 << 20 else 6))

@@ -11,7 +11,8 @@ import pytest
 import poolalgo as pa
 from poolalgo.backends import devices, observers
 from poolalgo.backends.host.pages import HostPages
-from poolalgo.memory import mapped_arena
+from poolalgo.memory import mapped_arena, upstream
+from poolalgo.memory.arena import SlabArena
 from profiling import allocation_patterns
 from tests.support import assert_same, fail_each_allocation, held, on_gpu
 
@@ -145,10 +146,8 @@ def test_large_bins_get_their_blocks(either_arena):
     assert len(set(map(pa.pointer, blocks))) == 300 and pool.stats().reserved <= 32 * MiB
 
 
-def test_no_block_spans_two_slabs(monkeypatch):
+def test_no_block_spans_two_slabs():
     """The driver refuses a copy that crosses from one allocation into the next, even where they touch."""
-    from poolalgo.memory import upstream
-    from poolalgo.memory.arena import SlabArena
 
     class Touching:
         end = 1 << 30
