@@ -15,6 +15,7 @@ from poolalgo.algorithms.sort import argsort, sort, sort_by_key
 from poolalgo.algorithms.top_k import top_k
 from poolalgo.algorithms.transform import transform
 from poolalgo.arrays.creation import arange, asarray, copy, empty, from_pointer, full, pointer, zeros
+from poolalgo.arrays.filling import fill
 from poolalgo.arrays.transfers import Future, fetch, to_host
 from poolalgo.arrays.vector import Vector
 from poolalgo.context import tag
@@ -32,6 +33,7 @@ from poolalgo.errors import (
     StateError,
     Timeout,
 )
+from poolalgo.graphs.control import cond, repeat, require
 from poolalgo.graphs.graph import Graph, capture
 from poolalgo.memory.pool import Pool, configure, current_pool
 from poolalgo.memory.stats import Stats
@@ -66,6 +68,7 @@ __all__ = [
     "audit",
     "bincount",
     "capture",
+    "cond",
     "configure",
     "copy",
     "current_pool",
@@ -73,6 +76,7 @@ __all__ = [
     "empty",
     "expand",
     "fetch",
+    "fill",
     "from_pointer",
     "full",
     "gather",
@@ -87,6 +91,8 @@ __all__ = [
     "prepare",
     "reduce",
     "reduce_by_key",
+    "repeat",
+    "require",
     "run_length_encode",
     "scan",
     "scan_by_key",

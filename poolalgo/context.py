@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -24,14 +25,14 @@ class Capture:
 
     region: Any  # The graphs.Region that its operations are added to.
 
-    def __init__(self, pool: Any, stream: StreamState, home: StreamState, loop: int) -> None:
+    def __init__(self, pool: Any, stream: StreamState, home: StreamState) -> None:
         self.thread = threading.get_ident()
         self.pool = pool
         self.stream = stream
         self.home = home
-        self.loop = loop  # The address of the graph's `loop_state`.
         self.objects: list[Any] = []  # What the graph must keep alive,
-        self.blocks: list[Any] = []  # and the blocks that it must keep in use.
+        self.blocks: set[Any] = set()  # and the blocks that it must keep in use.
+        self.freed: list[Any] = []  # Earlier blocks that were freed meanwhile, which its work may use.
         self.tensors: list[Any] = []  # Those that it writes.
         self.earlier: set[int] = set()  # The addresses that were in use when it began.
 
@@ -44,7 +45,7 @@ class Scope:
     def __init__(self, backend: Backend, stream: StreamState) -> None:
         self.thread = threading.get_ident()
         self.tenancy = stream.tenancy and stream.tenancy()  # Ctrl-C may end the block before its `__exit__` begins.
-        self.switch = functools.partial(backend.making_current, stream, stream in captures)
+        self.switch = functools.partial(backend.making_current, stream)
 
 
 class _ThreadState(threading.local):
@@ -133,6 +134,8 @@ def stream_for(backend: Backend, given: Any) -> StreamState:
             raise StateError(f"capture records one stream, and this call is on {stream.name!r}: leave out stream=")
         return capture.stream
     backend.refuse_foreign_capture(stream)
+    if given is None and "torch" in sys.modules:
+        backend.refuse_torch_capture()
     return stream
 
 

@@ -149,6 +149,10 @@ def current_stream() -> Stream:
     """The stream that `stream=None` means: CuPy's current one."""
     backend = context.current_backend()
     context.follow()
+    return stream_over(backend, backend.current_stream())
+
+
+def stream_over(backend: Backend, state: StreamState) -> Stream:
     stream = Stream.__new__(Stream)
-    stream._take(backend, backend.current_stream())
+    stream._take(backend, state)
     return stream

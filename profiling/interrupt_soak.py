@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,13 @@ def turn(kind: int, data: np.ndarray, loop: pa.Graph, total: Any) -> bool:
 def run(interrupts: int, seed: int) -> list[str]:
     """What went wrong. After a hang it prints the stacks, and exits."""
     rng, wrong, seconds = np.random.default_rng(seed), [0] * TURNS, [0.0] * TURNS
-    caught, swallowed, lost = 0, 0, []
+    caught, swallowed, lost, place = 0, 0, [], []
+
+    def interrupt(number: int, frame: Any) -> None:
+        place[:] = [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)][:4]
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGALRM, lambda number, frame: os.kill(os.getpid(), signal.SIGINT))
     sys.unraisablehook = lambda report: lost.append(report.exc_type)  # Python drops one that lands in a callback.
 
@@ -84,6 +91,6 @@ def run(interrupts: int, seed: int) -> list[str]:
     found = {
         f"wrong results of each kind: {wrong}": any(wrong),
         f"errors in callbacks: {others}": others,
-        "an interrupt was swallowed": swallowed,
+        f"an interrupt was swallowed at {place}": swallowed,
     }
     return [problem for problem, is_so in found.items() if is_so]

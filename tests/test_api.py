@@ -19,7 +19,8 @@ argsort(keys, *, descending=False, segments=None, bits=None, dtype=None, out=Non
 asarray(x, dtype=None, *, stream=None)
 audit(*, strict=False)
 bincount(values, length, *, weights=None, dtype=None, out=None, stream=None)
-capture(fn, *args, stream=None)
+capture(fn, *args, carry=None, stream=None)
+cond(flag, then, otherwise=None, *, stream=None)
 configure(size=None, *, max_size=None, kind="pool", bins=None, upstream=None, staging="64MiB", device=None, share=("cupy",))
 copy(x, *, out=None, stream=None)
 current_pool()
@@ -27,6 +28,7 @@ current_stream()
 empty(shape, dtype=float64, *, stream=None)
 expand(counts, capacity, *, dtype=None, out=None, stream=None)
 fetch(x, *, stream=None)
+fill(out, value, *, stream=None)
 from_pointer(ptr, length, dtype, *, owner=None)
 full(shape, fill_value, dtype=None, *, stream=None)
 gather(table, indices, *, out=None, stream=None)
@@ -41,6 +43,8 @@ pointer(x)
 prepare(algorithm, *args, **options)
 reduce(values, op="sum", *, init=None, segments=None, dtype=None, out=None, stream=None)
 reduce_by_key(keys, values, op="sum", *, dtype=None, out=None, stream=None)
+repeat(body, times, *, while_nonzero=None, stream=None)
+require(flag, message, *, stream=None)
 run_length_encode(values, *, dtype=None, out=None, stream=None)
 scan(values, op="sum", *, exclusive=False, init=None, segments=None, dtype=None, out=None, stream=None)
 scan_by_key(keys, values, op="sum", *, exclusive=False, init=None, dtype=None, out=None, stream=None)
@@ -83,7 +87,10 @@ MEMBERS = {
     pa.Audit: "driver_allocations; sees_all_libraries; waits",
     pa.Event: "done(); synchronize()",
     pa.Future: "__await__(); done(); result(timeout=None)",
-    pa.Graph: "__enter__(); close(); replay(times=None, *, while_nonzero=None, stream=None); result; rounds",
+    pa.Graph: (
+        "__enter__(); cancel(); close(); progress; replay(times=None, *, while_nonzero=None, stream=None); result; "
+        "rounds; run(times, *, while_nonzero=None, grow=(), progress=False, stream=None)"
+    ),
     pa.Kernel: "__call__(grid, block, args, *, shared_mem=0, stream=None); name",
     pa.Pool: (
         "__enter__(); check(); close(); device; record(*, lines=False); reset_peak(); resource; stats(); trim(); xp"
@@ -97,7 +104,8 @@ MEMBERS = {
         "wait(stream_or_event)"
     ),
     pa.Vector: (
-        "__getitem__(column); __iter__(); assign(x, *, stream=None); capacity; clear(*, stream=None); count; data; "
+        "__getitem__(column); __iter__(); append(row, *, stream=None); assign(x, *, stream=None); capacity; "
+        "clear(*, stream=None); count; data; "
         "dropped; dtype; extend(x, *, stream=None); reserve(n, *, stream=None); trim(*, stream=None); "
         'wrap(data, count, *, on_overflow="raise", stream=None)'
     ),

@@ -179,3 +179,46 @@ def test_cell_lists(fixed_pool):
 def test_main(capsys, name, args, printed):
     example(name).main(*args)
     assert printed in capsys.readouterr().out
+
+
+def test_molecular_dynamics(fixed_pool):
+    script = example("molecular_dynamics")
+    position, velocity, size = script.lattice(9)
+    discs = script.Discs(position.copy(), velocity.copy(), size, max_steps=200)
+    warm(discs.loop.replay, 100)
+    energies = []
+    for _ in range(200):  # Every pair, with no list.
+        position = position + velocity * script.DT
+        gap = (position[:, :, None] - position[:, None] + size / 2) % size - size / 2
+        distance = np.sqrt((gap**2).sum(axis=0)) + np.eye(81) * size
+        push = script.STIFFNESS * np.clip(script.RADIUS / distance - 1, 0, None)
+        velocity = velocity + (gap * push).sum(axis=2) * script.DT
+        energies.append((velocity**2).sum() / 2)
+    np.testing.assert_allclose(pa.to_host(discs.position + discs.velocity), [*position, *velocity], atol=1e-7)
+    assert_same(pa.to_host(discs.log), (np.array([100, 200]), np.array(energies[99::100])), "close")
+    assert 5 < pa.to_host(discs.rebuilds) < 40
+
+
+def test_conjugate_gradients(fixed_pool):
+    script, side, rate = example("conjugate_gradients"), 12, 3.0
+    line = 2 * np.eye(side) - np.eye(side, k=1) - np.eye(side, k=-1)
+    matrix = np.eye(side**2) + rate * (np.kron(line, np.eye(side)) + np.kron(np.eye(side), line))
+    start = np.random.default_rng(0).random(side**2)
+    heat, iterations = warm(script.build(script.diffusion(side, rate), start, steps=3)).result()
+    np.testing.assert_allclose(heat, np.linalg.solve(np.linalg.matrix_power(matrix, 6), start), atol=1e-8)
+    assert len(iterations) == 3 and all(10 < count < 60 for count in iterations)
+    script.solve.__globals__["MAX_ITERATIONS"] = 5
+    with pytest.raises(pa.DeviceFault, match="did not converge.*round 1"):
+        script.build(script.diffusion(side, rate), start, steps=3)().result()
+
+
+def test_branching_population(fixed_pool):
+    script, expected = example("branching_population"), list(range(16))
+    population, generations = script.simulate(np.array(expected, "u8"), 19)
+    for _ in range(19):
+        born = [x + child for x in expected for child in range(1, 1 + (0, 1, 1, 2, 2, 2, 2, 2)[x % 8])]
+        mixed = [(x ^ x >> 31) * 0x9E3779B97F4A7C15 % 2**64 for x in born]
+        expected = [x ^ x >> 29 for x in mixed]
+    assert_same(pa.to_host(population), np.array(expected, "u8"))
+    assert generations == 19 and len(expected) > 1000 * 32
+    assert script.simulate(np.zeros(1, "u8"), 19)[1] == 1

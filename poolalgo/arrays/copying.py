@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.arrays.uploads import upload
+from poolalgo.arrays.filling import fill
+from poolalgo.arrays.uploads import host_data, upload
 from poolalgo.backends.dtypes import DType
+from poolalgo.context import captures
 from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import moves
@@ -75,8 +77,12 @@ def _on_device(call: Call, x: Any, target: Any) -> Any:
     def column(item: Any, dtype: DType | None) -> Any:
         if isinstance(item, VectorBase) or call.core.adopt(f"{call.name}: x", item, call.state) is not None:
             return item
-        item = [item] if is_vector and is_scalar(item) else item
-        return upload(call.core, item, None if hasattr(item, "dtype") else dtype, call.state, exactly=True)
+        data, dtype = [item] if is_vector and is_scalar(item) else item, None if hasattr(item, "dtype") else dtype
+        if call.state not in captures or not is_scalar(item):
+            return upload(call.core, data, dtype, call.state, exactly=True)
+        number = host_data(data, dtype, exactly=True)
+        fill(array := call.core.empty(number.shape, number.dtype, call.state), number.flat[0])
+        return array
 
     if isinstance(wanted, tuple):
         if isinstance(x, tuple) and len(x) == len(wanted):

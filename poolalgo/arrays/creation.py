@@ -7,6 +7,7 @@ import numpy as np
 
 from poolalgo.arrays.checks import as_shape, device_array, whole_number
 from poolalgo.arrays.copying import copy_with
+from poolalgo.arrays.filling import clear
 from poolalgo.arrays.uploads import upload
 from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.dtypes import DType, as_dtype, is_float, is_number
@@ -29,7 +30,7 @@ def empty(shape: Any, dtype: Any = np.float64, *, stream: Any = None) -> Array:
 def zeros(shape: Any, dtype: Any = np.float64, *, stream: Any = None) -> Array:
     """An array of zeros."""
     array, core = empty(shape, dtype, stream=stream), current_core()
-    core.clear(core.backend.address_of(array), array.nbytes, stream_for(core.backend, stream))
+    clear(core, core.backend.address_of(array), array.nbytes, stream_for(core.backend, stream))
     return array
 
 
@@ -47,8 +48,8 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, stream: Any = None) 
 
 
 def _full(plan: Plan, value: Scalar, n: int, row_shape: Shape, is_0d: bool, dtype: DType) -> HostVersion:
-    result = plan.result(Form.of(dtype, row_shape=row_shape), Length(n), is_0d=is_0d).flat
-    moves.generate(plan, "fill", *result, value=value.cast(dtype))
+    (result,) = plan.result(Form.of(dtype, row_shape=row_shape), Length(n), is_0d=is_0d)
+    moves.fill(plan, Length(n), result, value.cast(dtype))
     return lambda note, value, n: [(np.full((n, *row_shape), value),)]
 
 
@@ -83,8 +84,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, st
 
 
 def _arange(plan: Plan, start: Scalar, step: Scalar, n: int, dtype: DType, wide: DType) -> HostVersion:
-    result = plan.result(Form.of(dtype), Length(n))
-    moves.generate(plan, "count_up", *result, first=start.cast(wide), step=step.cast(wide))
+    (result,) = plan.result(Form.of(dtype), Length(n))
+    moves.count_up(plan, result, start.cast(wide), step.cast(wide))
     return lambda note, start, step, n: [((start + np.arange(n).astype(wide) * step).astype(dtype),)]
 
 

@@ -16,8 +16,16 @@ from poolalgo.planning.operands import check_cast
 
 
 def upload(core: PoolCore, x: Any, dtype: DType | None, stream: StreamState, exactly: bool = False) -> Array:
-    """A new device array of host data. With `exactly`, floats may not become integers."""
+    """A new device array of host data."""
     refuse_in_capture("an upload of host data")
+    data = host_data(x, dtype, exactly)
+    array = core.empty(data.shape, data.dtype, stream)
+    core.staging.upload(bytes_of(data), core.backend.address_of(array), stream)
+    return array
+
+
+def host_data(x: Any, dtype: DType | None, exactly: bool) -> Any:
+    """As a contiguous NumPy array that a device can hold. With `exactly`, floats may not become integers."""
     try:
         if is_tensor(x):
             x = host.view(*tensor_layout("x", x), owner=x)
@@ -30,10 +38,7 @@ def upload(core: PoolCore, x: Any, dtype: DType | None, stream: StreamState, exa
         raise
     except (ValueError, TypeError, OverflowError) as error:
         raise ArgumentError(f"x is not an array{f' of {dtype}' if dtype else ''}: {error}") from None
-    data = data.astype(as_dtype(data.dtype.newbyteorder("="), "x.dtype"), copy=False)
-    array = core.empty(data.shape, data.dtype, stream)
-    core.staging.upload(bytes_of(data), core.backend.address_of(array), stream)
-    return array
+    return data.astype(as_dtype(data.dtype.newbyteorder("="), "x.dtype"), copy=False)
 
 
 def bytes_of(array: Any) -> Any:

@@ -8,12 +8,14 @@ import numpy as np
 
 from poolalgo.arrays.checks import device_array, whole_number
 from poolalgo.arrays.copying import copy_with, extend_with
+from poolalgo.arrays.filling import append_with, clear
 from poolalgo.arrays.transfers import read_count, to_host
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.interface import Array, Shape
-from poolalgo.context import refuse_in_capture, stream_for
+from poolalgo.context import captures, refuse_in_capture, stream_for
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
+from poolalgo.memory.holdings import Holdings
 from poolalgo.memory.pool import current_core
 from poolalgo.storage import HEADER, HEADER_BYTES, Rows, VectorBase
 
@@ -63,7 +65,7 @@ class Vector(VectorBase):
     @property
     def count(self) -> Array:
         """The length, as a 0-d int64 array on the device."""
-        return self._rows.count
+        return self._rows.backend.unread(self._rows.count) if captures else self._rows.count
 
     @property
     def dropped(self) -> Array:
@@ -85,9 +87,9 @@ class Vector(VectorBase):
         backend = core.backend
         backend.check_device("the Vector", rows.backend.device)
         state = stream_for(backend, stream)
-        core.clear(backend.address_of(rows.header), HEADER_BYTES, state)
+        clear(core, backend.address_of(rows.header), HEADER_BYTES, state)
         if rows.users_count is not None:
-            core.clear(backend.address_of(rows.users_count), 8, state)
+            clear(core, backend.address_of(rows.users_count), 8, state)
             core.wrote([rows.users_count], state)
         core.keep(rows.memory, state)
 
@@ -96,21 +98,32 @@ class Vector(VectorBase):
         self._whole("extend")
         extend_with(ArrayCall("Vector.extend", stream), self, x)
 
+    def append(self, row: Any, *, stream: Any = None) -> None:
+        """Append one row: a number or a 0-d array, or a tuple of them with one for each column."""
+        self._whole("append")
+        append_with(ArrayCall("Vector.append", stream), self, row)
+
     def assign(self, x: Any, *, stream: Any = None) -> None:
         """Replace the contents with `x`, which is anything that `extend` takes."""
         copy_with(ArrayCall("Vector.assign", stream), x, self)
 
     def reserve(self, n: int, *, stream: Any = None) -> None:
         """Grow the capacity to at least `n`. The items move, so earlier views of `data` go stale."""
-        rows, core = self._rows, current_core()
         refuse_in_capture("Vector.reserve")
-        if whole_number("n", n) <= self.capacity:
-            return
+        if whole_number("n", n) > self.capacity:
+            self._check_movable()
+            self._move(n, stream)
+
+    def _check_movable(self, ignored: Holdings | None = None) -> None:
+        rows = self._rows
         if rows.users_count is not None:
             raise StateError("this Vector wraps your own memory and cannot move: wrap a larger array")
-        addresses = [rows.backend.address_of(x) for x in (*rows.columns, rows.header)]
-        if any(graph.uses(address) for graph in list(core.graphs) for address in addresses):
+        spans = [rows.backend.span_of(x) for x in (*rows.columns, rows.header)]
+        if any(graph.uses(span) for graph in list(current_core().graphs) if graph is not ignored for span in spans):
             raise StateError("a graph uses this Vector's memory: close the graph, reserve, and capture again")
+
+    def _move(self, n: int, stream: Any) -> None:
+        rows, core = self._rows, current_core()
         state = stream_for(core.backend, stream)
         columns = [core.empty((n, *x.shape[1:]), x.dtype, state) for x in rows.columns]
         copy_with(ArrayCall("Vector.reserve", stream), tuple(rows.columns), tuple(x[: self.capacity] for x in columns))
@@ -139,7 +152,7 @@ class Vector(VectorBase):
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ArgumentTypeError(
             "a Vector's length is on the device, and reading it means a wait: use to_host(v) or v.trim() for that, "
-            "or v.count and v.data to stay on the device"
+            "or v.count, v.data and poolalgo.cond to stay on the device"
         )
 
     __len__ = __bool__ = __array__ = __dlpack__ = __dlpack_device__ = _refuse
@@ -192,5 +205,5 @@ def _zero_header(stream: Any) -> Array:
     core = current_core()
     state = stream_for(core.backend, stream)
     header = core.empty(*HEADER, state)
-    core.clear(core.backend.address_of(header), HEADER_BYTES, state)
+    clear(core, core.backend.address_of(header), HEADER_BYTES, state)
     return header

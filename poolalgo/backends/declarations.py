@@ -113,7 +113,7 @@ def entry_point(
         f"poolalgo_{function}(const __grid_constant__ arguments in) {{",
         *dict.fromkeys(whole.checks),
         "  follow_previous_launch();",
-        "  in.prologue_.run();" if prologue else "",
+        "  if (in.prologue_.to.faults.is_skipped()) return;\n  in.prologue_.run();" if prologue else "",
         f"  poolalgo::detail::{function}{f'<{constants}>' if constants else ''}({values});",
         "}",
     ]

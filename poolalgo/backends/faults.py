@@ -1,16 +1,20 @@
 """What kernels write about a fault, and the error that it becomes. The layouts are those of detail/faults.cuh."""
 
 import ctypes
+import dataclasses
 import enum
+import functools
+import itertools
 import os
 import sys
 import threading
+import weakref
 from typing import Any
 
 from poolalgo.errors import CapacityError, DeviceFault
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_MAX_SITES = 1 << 16
+_MAX_SITES = _MAX_TEXTS = 1 << 16
 _UNWRITTEN = -0x5A5A_5A5A_5A5A_5A5B
 
 
@@ -22,6 +26,7 @@ class Fault(enum.IntEnum):
     NEGATIVE_COUNT = 5
     EDGES = 6
     BITS = 7
+    REQUIRED = 8
 
 
 _MESSAGES = {
@@ -34,11 +39,31 @@ _MESSAGES = {
     Fault.NEGATIVE_COUNT: "a count is {value}; counts must not be negative",
     Fault.EDGES: "bin edge {value} is NaN or below the one before it; edges must not decrease",
     Fault.BITS: "a key needs {value} bits, and does not fit in bits={bound}; raise `bits` or leave it out",
+    Fault.REQUIRED: "{text}",
 }
 
 _sites: dict[tuple[str, str, int], int] = {}
 _places: list[tuple[str, str, int]] = [("", "", 0)]  # By number. In a kernel, 0 means that nobody listens.
 _lock = threading.RLock()
+
+
+@dataclasses.dataclass(eq=False)
+class Text:
+    """The user's message. Kernels know only its number."""
+
+    message: str
+    number: int = dataclasses.field(default_factory=itertools.count(1).__next__)
+
+
+_texts: weakref.WeakValueDictionary[int, Text] = weakref.WeakValueDictionary()
+
+
+@functools.lru_cache(_MAX_TEXTS)
+def text(message: str) -> Text:
+    """A graph has to keep it."""
+    made = Text(message)
+    _texts[made.number] = made
+    return made
 
 
 def site(name: str) -> int:
@@ -79,7 +104,8 @@ class Record(ctypes.Structure):
     def error(self) -> DeviceFault:
         kind, (name, file, line) = Fault(self.kind_and_site & 255), _places[self.kind_and_site >> 8]
         where = [f'"{file}", line {line}'] * bool(file) + [f"round {self.round}"] * bool(self.round)
-        text = f"{name}: {_MESSAGES[kind].format(value=self.value, bound=self.bound)}"
+        message = getattr(_texts.get(self.value), "message", "the flag is false")
+        text = f"{name}: {_MESSAGES[kind].format(value=self.value, bound=self.bound, text=message)}"
         text += f" ({', '.join(where)})" * bool(where)
         return CapacityError(text) if kind is Fault.OVERFLOW else DeviceFault(text)
 
@@ -87,11 +113,12 @@ class Record(ctypes.Structure):
 class LoopProgress(ctypes.Structure):
     """`loop_progress`."""
 
-    _fields_ = [*((name, ctypes.c_int64) for name in ("rounds", "times", "run", "record", "stop")), ("first", Record)]
+    _WORDS = "rounds", "times", "turns", "has_run", "outermost", "run", "record", "stop"
+    _fields_ = [*((name, ctypes.c_int64) for name in _WORDS), ("first", Record)]
 
 
-def note(record: int, loop: int, site: int, kind: Fault, value: int, bound: int = 0) -> None:
-    """What `fault_log::note` does on the GPU, for the host back end."""
+def note(record: int, loop: int, site: int, turn: int, kind: Fault, value: int, bound: int = 0) -> None:
+    """What `fault_log::note` does on the GPU, for the host back end. There `loop` is the outermost one."""
     assert site, "a planner whose kernels can fault must say so"
     noted = Record(kind | site << 8, min(int(value), 2**63 - 1), bound)
     if loop:

@@ -4,8 +4,9 @@ import sys
 from typing import Any
 
 from poolalgo.backends.dtypes import DType, as_dtype
-from poolalgo.backends.interface import Shape
 from poolalgo.errors import ArgumentError, ArgumentTypeError
+
+_Ints = tuple[int, ...]
 
 _tensor_dtypes: dict[Any, DType] = {}
 
@@ -15,7 +16,7 @@ def is_tensor(x: Any) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
-def tensor_layout(name: str, tensor: Any) -> tuple[int, Shape, DType, Shape]:
+def tensor_layout(name: str, tensor: Any) -> tuple[int, _Ints, DType, _Ints]:
     """A PyTorch tensor's address, shape, dtype and strides in bytes."""
     dtype = _tensor_dtypes.get(tensor.dtype)
     if dtype is None:
@@ -37,7 +38,7 @@ def tell_autograd(tensors: list[Any]) -> None:
         sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
-def span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+def span(shape: _Ints, strides: _Ints, itemsize: int) -> tuple[int, int]:
     """The offsets of an array's first byte and of the one past its last, from its first item."""
     if 0 in shape:
         return 0, 0

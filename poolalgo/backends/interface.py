@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from poolalgo.backends import observers
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.dtypes import DType
+from poolalgo.backends.foreign import span
 from poolalgo.backends.ledger import Ledger
+from poolalgo.backends.loops import Catcher, Entry, Loop
 from poolalgo.backends.streams import DONE, DeviceEvent, StreamState, Tenancy
 from poolalgo.errors import ArgumentError, Timeout
 
@@ -57,33 +59,6 @@ class Lease(Protocol):
 
     ptr: int
     __del__: Callable[[], None]  # A slot. Python finds a finalizer through the class, so it calls what that holds.
-
-
-class Condition(NamedTuple):
-    """A loop goes on while the `size` bytes at `address` have any bit of `mask` set."""
-
-    address: int = 0
-    size: int = 0
-    mask: int = 0
-
-
-class Replay(NamedTuple):
-    times: int
-    condition: Condition
-    run: int  # The number of its ledger.Run,
-    record: int  # and the address of its span.
-
-
-LOOP_STATE_WORDS = 13  # `loop_state` in kernels/loop.cuh.
-
-
-class Loop(Protocol):
-    """A graph's work, ready to replay."""
-
-    def launch(self, stream: StreamState, replay: Replay, may_be_stopped: bool) -> None:
-        """`may_be_stopped` is false if no earlier replay of this run can have faulted."""
-
-    def close(self) -> None: ...
 
 
 class Backend(abc.ABC):
@@ -130,7 +105,7 @@ class Backend(abc.ABC):
         return {self.current_stream()}
 
     @abc.abstractmethod
-    def making_current(self, stream: StreamState, captured: bool) -> AbstractContextManager[Any]: ...
+    def making_current(self, stream: StreamState) -> AbstractContextManager[Any]: ...
 
     @abc.abstractmethod
     def record_event(self, stream: StreamState) -> DeviceEvent: ...
@@ -152,6 +127,7 @@ class Backend(abc.ABC):
 
     def wait_on_device(self, stream: StreamState, event: DeviceEvent) -> None: ...
     def refuse_foreign_capture(self, stream: StreamState) -> None: ...
+    def refuse_torch_capture(self) -> None: ...
 
     def synchronize(self) -> None:
         """Wait for the whole device."""
@@ -212,13 +188,16 @@ class Backend(abc.ABC):
     def kernel_limits(self, source: Source) -> KernelLimits:
         """Of one of the user's kernels."""
 
-    def catching(self, stream: StreamState) -> AbstractContextManager[Callable[[], Any]]:
-        """Hold back what other libraries queue on `stream`. Yields what takes their work since it was last called."""
-        return nullcontext(lambda: None)
+    @abc.abstractmethod
+    def catching(self, stream: StreamState) -> AbstractContextManager[Catcher]:
+        """Inside the block, this thread's libraries have `stream` as their current one, and their work is held back."""
+
+    def unread(self, array: Array) -> Array:
+        """A value that only a replay will compute, as an array that refuses to be read during a capture."""
+        return array
 
     @abc.abstractmethod
-    def build_loop(self, works: Sequence[Any], stream: StreamState, state: int, may_wait: bool) -> Loop:
-        """Each of `works` is one that `launch` takes, or a function of the stream."""
+    def build_loop(self, entries: Sequence[Entry], stream: StreamState, state: int, may_wait: bool) -> Loop: ...
 
     # Shared by both back ends
 
@@ -226,6 +205,12 @@ class Backend(abc.ABC):
         if device != self.device:
             fix = "use asarray" if "cpu" in (device, self.device) else f"call inside `with cupy.cuda.Device({device}):`"
             raise ArgumentError(f"{name} is on device {device} and the call on device {self.device}: copy it, or {fix}")
+
+    def span_of(self, array: Array) -> range:
+        """The addresses from its lowest byte to its highest."""
+        address, dtype, shape, strides, _ = self.describe(array)
+        low, high = span(shape, strides, dtype.itemsize)
+        return range(address + low, address + high)
 
     def stream_of(self, given: Any) -> StreamState:
         owner = getattr(given, "_backend", None)

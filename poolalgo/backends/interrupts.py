@@ -3,15 +3,21 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 
 class Deferred:
-    """Inside the block Python's SIGINT handler does not run; if the signal came, it runs at the end."""
+    """Inside the block Python's SIGINT handler does not run; if the signal came, it runs at the end.
+
+    `hurry` is called when it comes, to bring that end about. If the user then presses Ctrl-C again, that gets through.
+    """
 
     _handler: Any = None
     _is_allowed = _came = False
+
+    def __init__(self, hurry: Callable[[], None] | None = None) -> None:
+        self._hurry = hurry
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread() and callable(found := signal.getsignal(signal.SIGINT)):
@@ -38,6 +44,11 @@ class Deferred:
             self._is_allowed = False
 
     def _handle(self, number: int, frame: Any) -> None:
+        if self._hurry and self._came:
+            self._came = False
+            return self._handler(number, frame)
+        if self._hurry:
+            self._hurry()
         self._came = not self._is_allowed
         if self._is_allowed:
             self._is_allowed = False

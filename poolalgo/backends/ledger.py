@@ -124,7 +124,7 @@ class Ledger:
                 self.point(stream)
             if len(self._open) >= MAX_OPEN:
                 self._close_idly(next(iter(self._open)))
-            return self.add(stream, owner, self._new_span() if last is None or last.is_pending else last)
+            return self.add(stream, owner, self.new_span() if last is None or last.is_pending else last)
 
     def add(self, stream: StreamState, owner: Any, span: Span) -> Span:
         """Also for a span that another thread closed just before the work was queued."""
@@ -132,16 +132,18 @@ class Ledger:
             self._open[stream], span.is_pending, span.opened = None, True, next(_numbers)
             return stream.spans.setdefault(owner, span)
 
-    def _new_span(self) -> Span:
-        if not self._free:
-            self._reap()
-            while len(self._free) <= max(self._records // 4, _MIN_RECORDS):  # So that reaping stays rare.
-                slab, index = divmod(self._records, _SLAB_RECORDS)
-                if slab == len(self._slabs):
-                    self._slabs.append(self._backend.pinned(_SLAB_RECORDS * _RECORD_BYTES))
-                self._records += 1
-                self._free.append(Record.from_buffer(self._slabs[slab], index * _RECORD_BYTES))
-        span = Span(self._free.pop())
+    def new_span(self) -> Span:
+        """Also for whoever needs a few words of pinned memory."""
+        with self._lock:
+            if not self._free:
+                self._reap()
+                while len(self._free) <= max(self._records // 4, _MIN_RECORDS):  # So that reaping stays rare.
+                    slab, index = divmod(self._records, _SLAB_RECORDS)
+                    if slab == len(self._slabs):
+                        self._slabs.append(self._backend.pinned(_SLAB_RECORDS * _RECORD_BYTES))
+                    self._records += 1
+                    self._free.append(Record.from_buffer(self._slabs[slab], index * _RECORD_BYTES))
+            span = Span(self._free.pop())
         span.record.clear()
         span.__del__ = functools.partial(self._free.append, span.record)
         return span

@@ -7,7 +7,15 @@ from poolalgo.dispatch.call import preparing
 from poolalgo.errors import ArgumentTypeError
 
 _PLANNED_PACKAGES = ("poolalgo.algorithms.", "poolalgo.user_kernels.")
-_PLANNED_OTHERS = ("arange", "assign", "copy", "extend", "full")  # Anything else of ours would simply run.
+_PLANNED_OTHERS = (
+    "append",
+    "arange",
+    "assign",
+    "copy",
+    "extend",
+    "fill",
+    "full",
+)  # Anything else of ours would simply run.
 
 
 def prepare(algorithm: Callable[..., Any], *args: Any, **options: Any) -> int:

@@ -63,12 +63,12 @@ class Routine:
         """
         capture, span = captures.get(stream) if captures else None, None
         if dry or not self._plan.may_fault:
-            values += 0, 0, 0
+            values += 0, 0, 0, 0
         elif capture:
-            values += 0, capture.loop, site(self._plan.name)
+            values += 0, 0, site(self._plan.name), 0  # The rest is for `Op.bound_to`.
         else:
             span = stream.spans.get(None) or core.backend.faults.open(stream)
-            values += span.address, 0, site(self._plan.name)
+            values += span.address, 0, site(self._plan.name), 0
         leases, scratch = [], []
         try:
             for slot, kind in self._allocations:
@@ -94,7 +94,7 @@ class Routine:
                 if dry:
                     pass
                 elif capture:
-                    capture.region.add(Op(self._plan, *bound))
+                    capture.region.add(Op(self._plan, self._pack, bound[1]))
                 else:
                     core.backend.launch(bound[0], stream)
             except BaseException:
@@ -111,7 +111,13 @@ class Routine:
         parts = []
         for make in self._makers:
             parts.append(make and make(leases, sizes))
-        return parts
+        return [_unread(core.backend, part) for part in parts] if capture else parts
+
+
+def _unread(backend: Backend, part: Any) -> Any:
+    if isinstance(part, tuple):
+        return tuple(map(backend.unread, part))
+    return backend.unread(part) if isinstance(part, backend.array_type) else part
 
 
 def _maker(backend: Backend, plan: Plan, fresh: Fresh, leases: Iterator[int], vector_type: type[VectorBase]) -> _Maker:

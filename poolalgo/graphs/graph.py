@@ -1,123 +1,234 @@
 """`capture` and `Graph`."""
 
+import contextlib
+import functools
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from poolalgo.arrays.checks import device_array, whole_number
+from poolalgo.arrays import checks
+from poolalgo.arrays.creation import asarray
+from poolalgo.arrays.transfers import fetch
 from poolalgo.arrays.vector import Vector
-from poolalgo.backends.dtypes import is_float, is_number
+from poolalgo.backends.faults import LoopProgress
 from poolalgo.backends.foreign import tell_autograd
-from poolalgo.backends.interface import LOOP_STATE_WORDS, Array, Condition, Replay
+from poolalgo.backends.interface import Array
 from poolalgo.backends.interrupts import Deferred
 from poolalgo.backends.ledger import Moment, Run, Span
+from poolalgo.backends.loops import LOOP_STATE_WORDS, MAX_TIMES, Flag, InnerLoop, Mailbox, Replay
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import Capture, captures, refuse_in_capture, stream_for
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
-from poolalgo.graphs.region import Region
-from poolalgo.memory.holdings import Holdings
+from poolalgo.graphs.carry import check_carry
+from poolalgo.graphs.flags import flag_array, flag_of
+from poolalgo.graphs.growth import check_growing, doubled
+from poolalgo.graphs.recording import Recorded, Step, record
 from poolalgo.memory.pool import PoolCore, current_core
+
+_ALWAYS = Flag()
 
 
 class Graph:
     """Recorded work. Made by `capture`."""
 
     _core: PoolCore
-    _holdings: Holdings
-    _stream: StreamState
-    _lock: threading.Lock
-    _result: Any
-    _moment: Moment  # Just after the last replay.
+    _step: Step | None  # None once closed.
+    _recorded: Recorded
     _state: Array
-    _tensors: list[Any]  # Those that it writes.
-    _run: Run | None  # None if it cannot fault.
-    _span: Span | None = None  # That of the last replay.
+    _pinned: Span  # It has the memory of the mailbox.
+    _mailbox: Mailbox
+    _lock: threading.RLock
+    _stream: StreamState  # That of the last replay,
+    _moment: Moment  # the place just after it,
+    _span: Span | None = None  # and where its faults go.
+    _run: Run | None = None  # None if it cannot fault.
+    _has_replayed = False
 
     def __init__(self) -> None:
         raise ArgumentTypeError("make a Graph with capture()")
 
     @property
     def result(self) -> Any:
-        """What the function returned. Each round of a replay rewrites it."""
-        return self._result
+        """What the function returned, or the carry. Each round of a replay rewrites it."""
+        return self._recorded.result
 
     @property
     def rounds(self) -> Array:
         """How many rounds the last replay ran, as a 0-d int64 array on the device."""
         return self._state[:1].reshape(())
 
+    @property
+    def progress(self) -> int:
+        """The rounds so far of the replay that is running, roughly, or those of the last one. Never waits."""
+        return self._mailbox.rounds
+
+    def cancel(self) -> None:
+        """End the running replay at the end of a round, and those that are queued. Never waits."""
+        self._mailbox.cancels += 1
+
     def replay(self, times: int | None = None, *, while_nonzero: Any = None, stream: Any = None) -> None:
         """Run the work `times` times (default once) as one launch, and return at once.
 
         `while_nonzero`, a 0-d array or a Vector, is tested on the device before each round, and needs `times` as its
-        cap. A fault ends the loop too, and the replays that are queued before the fault is raised.
+        cap. A fault ends the loop too, and the replays that are queued before the fault is raised. Inside a capture,
+        this is an inner loop.
         """
-        refuse_in_capture("replay")
         if times is None and while_nonzero is not None:
             raise ArgumentError("while_nonzero needs times as its cap, so that a loop cannot hang the GPU")
-        times = 1 if times is None else whole_number("times", times, most=2**62)
-        backend, holdings = self._core.backend, self._holdings
-        with self._lock:
-            if holdings.loop is None:
-                raise StateError("this graph is closed, or its pool is: capture again")
-            current_core().backend.check_device("the graph", backend.device)
-            state = stream_for(backend, stream)
-            flag, condition = self._condition(while_nonzero, stream)
-            if state is not self._stream:  # Replays share scratch, and the first needs the blocks' own stream.
-                backend.wait_on_device(state, holdings.last_use)
-            run, span, may_be_stopped = self._run, None, False
-            if run:
-                run = self._run = backend.faults.new_run() if run.is_over else run
-                may_be_stopped = self._may_have_faulted(run)
-                span = self._span = backend.faults.open(state, run, self._span)
-            replay = Replay(times, condition, run.number if run else 0, span.address if span else 0)
-            try:
-                holdings.loop.launch(state, replay, may_be_stopped)
-                self._note_use(state, span, flag)
-            except BaseException:
-                self._note_use(state, span, flag)  # Ctrl-C may have come after the launch.
-                raise
+        times = 1 if times is None else checks.whole_number("times", times, most=MAX_TIMES)
+        cancels = self._mailbox.cancels
+        with self._locked():
+            state, flag, kept = self._take(times, while_nonzero, stream)
+            if capture := captures.get(state):
+                self._embed(capture, times, flag, kept)
+            else:
+                self._launch(state, Replay(0, times, flag, 0, 0, self._pinned.address, cancels, 0, 0), kept)
 
-    def _may_have_faulted(self, run: Run) -> bool:
-        """The span is looked at before the run, because reading it moves its fault there."""
-        if self._span is None:
-            return False
-        return not self._holdings.last_use.done() or bool(self._span.record.kind_and_site) or run.has_faulted
+    def run(
+        self, times: int, *, while_nonzero: Any = None, grow: Any = (), progress: bool = False, stream: Any = None
+    ) -> int:
+        """Replay and wait, and return the rounds. Ctrl-C stops it at the end of a round.
 
-    def _note_use(self, state: StreamState, span: Span | None, flag: Array) -> None:
+        Between rounds, a Vector in `grow` that is over half full is doubled, and the function is recorded again.
+        `progress` shows a bar.
+        """
+        refuse_in_capture("Graph.run")
+        times, cancels = checks.whole_number("times", times, most=MAX_TIMES), self._mailbox.cancels
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._locked())
+            state, flag, kept = self._take(times, while_nonzero, stream)
+            vectors = check_growing(grow, self._recorded)
+            if vectors and flag.is_made_by_loop and not self._recorded.output_at(flag.address):
+                raise ArgumentError("growing makes the step's while_nonzero anew, so the step has to return it")
+            if checks.flag("progress", progress):
+                from poolalgo.graphs.progress_bar import ProgressBar
+
+                stack.enter_context(ProgressBar(times, lambda: self.progress))
+            stack.enter_context(Deferred(self.cancel))
+            replay = Replay(0, times, flag, 0, len(vectors), self._pinned.address, cancels, 0, 0)
+            return self._run_growing(state, replay, kept, vectors, stream)
+
+    def _run_growing(
+        self, state: StreamState, replay: Replay, kept: list[Array], vectors: list[Vector], stream: Any
+    ) -> int:
         backend = self._core.backend
-        self._holdings.used_until(event := backend.record_event(state))
+        while True:
+            counts, halves = tuple(vector.count for vector in vectors), [vector.capacity // 2 for vector in vectors]
+            limits = asarray(np.array([[*map(backend.address_of, counts)], halves], np.int64).T, stream=stream)
+            self._launch(state, replay._replace(limits=backend.address_of(limits)), [*kept, limits])
+            words, counts, flags = fetch((self._state, counts, tuple(kept)), stream=stream)._result("Graph.run")
+            progress, flag, old = LoopProgress.from_buffer(words), replay.flag, self._recorded
+            crowded = [vector for vector, count, half in zip(vectors, counts, halves, strict=True) if count > half]
+            goes_on = all(flags) or (flag.is_made_by_loop and not progress.has_run)
+            if not (goes_on and crowded) or progress.rounds == replay.times or self._mailbox.cancels > replay.cancels:
+                return progress.rounds
+            self._adopt(doubled(crowded, old, functools.partial(self._record, state), stream), state)
+            old.holdings.release()
+            if flag.is_made_by_loop and (output := old.output_at(flag.address)):
+                flag = flag._replace(address=self._recorded.outputs[output[0]].spans[output[1]].start)
+                kept = [backend.view(flag.address, (), kept[0].dtype)]
+            backend.set_bytes(backend.address_of(self._state) + LoopProgress.has_run.offset, 0, 8, state)
+            replay = replay._replace(start=progress.rounds, flag=flag)
+
+    def _record(self, stream: StreamState) -> Recorded:
+        assert self._step is not None
+        state = self._core.backend.address_of(self._state)
+        return record(self._core, stream, self._step, state, [self._step, self._state, self._pinned])
+
+    def _adopt(self, recorded: Recorded, stream: StreamState) -> None:
+        self._recorded, self._stream, self._moment, self._has_replayed = recorded, stream, Moment.of(stream), False
+        self._run = self._core.backend.faults.new_run() if recorded.may_fault else None
+
+    def _locked(self) -> contextlib.AbstractContextManager[Any]:
+        """With the graphs that it replays, whose scratch it uses."""
+        if not self._recorded.graphs:
+            return self._lock
+        with contextlib.ExitStack() as stack:
+            for graph in sorted([self, *self._recorded.graphs], key=id):
+                stack.enter_context(graph._lock)
+            return stack.pop_all()
+
+    def _take(self, times: int, while_nonzero: Any, stream: Any) -> tuple[StreamState, Flag, list[Array]]:
+        """Check a replay's arguments. The list has the flag's array, if there is one."""
+        backend, recorded = self._core.backend, self._recorded
+        if recorded.holdings.loop is None:
+            raise StateError("this graph is closed, or its pool is: capture again")
+        current_core().backend.check_device("the graph", backend.device)
+        if recorded.rebound and times:
+            problem = (
+                f"the captured function assigns another array to {', '.join(recorded.rebound[:5])}, and a graph does "
+                "not repeat that: every round reads the same old one. Give the state to capture as carry=, or write "
+                "it in place with out="
+            )
+            if times > 1:
+                raise StateError(problem)
+            warnings.warn(f"{problem}. Only graphs that take turns are right like this", RuntimeWarning, stacklevel=3)
+        state = stream_for(backend, stream)
+        if while_nonzero is None:
+            return state, _ALWAYS, []
+        flag = flag_of(array := flag_array("while_nonzero", while_nonzero, stream))
+        return state, flag._replace(is_made_by_loop=recorded.makes(flag.address)), [array]
+
+    def _embed(self, capture: Capture, times: int, flag: Flag, kept: list[Array]) -> None:
+        core, holdings = self._core, self._recorded.holdings
+        assert holdings.loop is not None
+        holdings.loop.is_embedded = True
+        core.keep([*kept, *holdings.objects], capture.stream)
+        core.cache.hold(holdings.blocks, capture.blocks)
+        capture.tensors += self._recorded.tensors
+        capture.region.graphs |= {self, *self._recorded.graphs}
+        capture.region.add(InnerLoop(core.backend.address_of(self._state), times, 0, flag, holdings.entries))
+
+    def _launch(self, state: StreamState, replay: Replay, kept: list[Array]) -> None:
+        backend, loop = self._core.backend, self._recorded.holdings.loop
+        assert loop is not None
+        for graph in (self, *self._recorded.graphs):
+            if state is not graph._stream:  # Replays share scratch, and the first needs the blocks' own stream.
+                backend.wait_on_device(state, graph._recorded.holdings.last_use)
+        last, span = self._span, None
+        if run := self._run:
+            run = self._run = backend.faults.new_run() if run.is_over else run
+            span = self._span = backend.faults.open(state, run, last)
+            replay = replay._replace(run=run.number, record=span.address)
+        try:
+            loop.launch(state, replay, functools.partial(self._is_alone, last))
+            self._note_use(state, span, kept)
+        except BaseException:
+            self._note_use(state, span, kept)  # Ctrl-C may have come after the launch.
+            raise
+
+    def _is_alone(self, last: Span | None) -> bool:
+        """The span is looked at before the run, because reading it moves its fault there."""
+        if self._has_replayed and not self._recorded.holdings.last_use.done():
+            return False
+        return not (self._run and last and (last.record.kind_and_site or self._run.has_faulted))
+
+    def _note_use(self, state: StreamState, span: Span | None, kept: list[Array]) -> None:
+        backend = self._core.backend
+        event = backend.record_event(state)
+        for graph in (self, *self._recorded.graphs):
+            graph._recorded.holdings.used_until(event)
+            graph._stream = state
         if state.is_borrowed:
             state.last_use = event
         if span and state.spans.get(self._run) is not span:
             backend.faults.add(state, span, span)
-        self._stream, self._moment = state, Moment.of(state)
-        if flag is not None:
-            self._core.keep([flag], state)
-        tell_autograd(self._tensors)
-
-    def _condition(self, x: Any, stream: Any) -> tuple[Array, Condition]:
-        if x is None:
-            return None, Condition()
-        flag = device_array("while_nonzero", x.count if isinstance(x, Vector) else x, stream, written=False)
-        if flag.size != 1 or not is_number(flag.dtype):
-            raise ArgumentError(
-                f"while_nonzero has shape {flag.shape} and dtype {flag.dtype}: give one number or a Vector"
-            )
-        bits = 8 * flag.itemsize - is_float(flag.dtype)  # -0.0 is zero.
-        return flag, Condition(self._core.backend.address_of(flag), flag.itemsize, (1 << bits) - 1)
+        self._moment, self._has_replayed = Moment.of(state), True
+        if kept:
+            self._core.keep(kept, state)
+        tell_autograd(self._recorded.tensors)
 
     def close(self) -> None:
         """Wait for the last replay, let go of the graph's memory, and raise any fault. `result` stays valid."""
-        holdings = self._holdings
         with self._lock:
-            if holdings.loop is not None:
+            if (holdings := self._recorded.holdings).loop is not None:
                 refuse_in_capture("close")
                 self._core.backend.wait(holdings.last_use, "close")
                 holdings.release()
-                self._tensors.clear()
+                self._step, self._recorded = None, self._recorded._replace(tensors=[], graphs=[])
                 self._core.backend.faults.raise_around(self._moment)
 
     def __enter__(self) -> Self:
@@ -127,47 +238,30 @@ class Graph:
         self.close()
 
 
-def capture(fn: Callable[..., Any], *args: Any, stream: Any = None) -> Graph:
+def capture(fn: Callable[..., Any], *args: Any, carry: Any = None, stream: Any = None) -> Graph:
     """Record the work that `fn(*args)` queues, without running it.
 
-    Python values are frozen as they are now. Waits, transfers and `replay` inside `fn` are refused.
+    With `carry`, an array, a Vector or a tuple of them, a round is `carry = fn(*carry, *args)`, assigned into those.
+    Python values are frozen as they are now. Waits and transfers inside `fn` are refused.
     """
     refuse_in_capture("capture")
     if not callable(fn):
         raise ArgumentTypeError(f"capture takes a function, not a {type(fn).__name__}: pass fn itself, not fn()")
     core = current_core()
-    backend, cache = core.backend, core.cache
+    backend = core.backend
     home = stream_for(backend, stream)
+    if carry is not None:
+        check_carry(backend, carry, stream)
     graph = Graph.__new__(Graph)
-    graph._core, graph._stream, graph._lock = core, home, threading.Lock()
+    graph._core, graph._step, graph._lock = core, Step(fn, args, carry), threading.RLock()
+    graph._pinned = backend.faults.new_span()
+    graph._mailbox = Mailbox.from_address(graph._pinned.address)
+    graph._mailbox.cancels = graph._mailbox.rounds = 0
     graph._state = core.empty((LOOP_STATE_WORDS,), np.dtype(np.int64), home)
-    state = backend.address_of(graph._state)
-    backend.set_bytes(state, 0, graph._state.nbytes, home)
-
-    tenancy = backend.new_stream(home.name, for_capture=True)  # Private, so that nothing else joins the capture.
-    private = tenancy.stream
-    recording = Capture(core, private, home, state)
-    recording.objects += [fn, args, graph._state]
-    loop = None
-    with Deferred() as interrupts:
-        try:
-            cache.begin_capture(recording)
-            with backend.catching(private) as take, backend.making_current(private, True), core.serving_cupy():
-                recording.region = region = Region(backend, take)
-                with interrupts.allowed():
-                    graph._result = fn(*args)
-                region.add_foreign_work()
-            loop = backend.build_loop([entry.work for entry in region.entries], private, state, len(captures) == 1)
-        finally:
-            cache.end_capture(recording)
-            if loop is None:  # The traceback must not keep the memory.
-                graph._result = graph._state = None
-                recording.objects.clear()
-                cache.release(recording.blocks)
-        graph._run = backend.faults.new_run() if region.may_fault else None
-        graph._holdings, graph._tensors = Holdings(cache, recording, loop), recording.tensors
-        backend.order(home, private)  # The graph's upload is on the private stream.
-        graph._holdings.used_until(backend.record_event(home))
-        graph._moment = Moment.of(home)
-        core.graphs.add(graph._holdings)
+    backend.set_bytes(backend.address_of(graph._state), 0, graph._state.nbytes, home)
+    try:
+        graph._adopt(graph._record(home), home)
+    except BaseException:
+        del graph._state  # The traceback must not keep the memory.
+        raise
     return graph

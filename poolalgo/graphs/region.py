@@ -1,41 +1,32 @@
 """`Region`: the record of a capture, from which each back end builds its loop."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from poolalgo.backends.interface import Backend
-from poolalgo.planning.op import Op
-
-
-class Entry(NamedTuple):
-    """What is no call of ours: a memset, or other libraries' work, which is opaque since it may touch anything."""
-
-    work: Any
-    reads: Sequence[range] = ()
-    writes: Sequence[range] = ()
-    is_opaque: bool = False
+from poolalgo.backends.loops import Catcher, Entry
 
 
 class Region:
-    def __init__(self, backend: Backend, take_foreign_work: Callable[[], Any]) -> None:
-        self.entries: list[Op | Entry] = []
-        self._backend = backend
-        self._take_foreign_work = take_foreign_work
+    def __init__(self, catcher: Catcher) -> None:
+        self.catcher = catcher
+        self.entries: list[Entry] = []  # Those of the innermost branch or loop that is being recorded.
+        self.graphs: set[Any] = set()  # Those that it replays.
 
-    @property
-    def may_fault(self) -> bool:
-        return any(isinstance(entry, Op) and entry.plan.may_fault for entry in self.entries)
-
-    def add(self, entry: Op | Entry) -> None:
-        self.add_foreign_work()
+    def add(self, entry: Entry) -> None:
+        self._add_foreign_work()
         self.entries.append(entry)
 
-    def add_foreign_work(self) -> None:
-        """What other libraries have queued since the last entry."""
-        if (work := self._take_foreign_work()) is not None:
-            self.entries.append(Entry(work, is_opaque=True))
+    def record(self, fn: Callable[[], Any]) -> tuple[list[Entry], Any]:
+        """What `fn` queues, kept apart from the entries so far, and what it returns."""
+        self._add_foreign_work()
+        outer, self.entries = self.entries, []
+        try:
+            return self.entries, fn()
+        finally:
+            self._add_foreign_work()
+            self.entries = outer
 
-    def clear(self, address: int, size: int) -> None:
-        work = functools.partial(self._backend.set_bytes, address, 0, size)
-        self.add(Entry(work, writes=[range(address, address + size)]))
+    def _add_foreign_work(self) -> None:
+        """What other libraries have queued since the last entry."""
+        if (work := self.catcher.take()) is not None:
+            self.entries.append(work)

@@ -22,6 +22,10 @@ class Block:
         self.graphs = 0  # How many graphs hold it,
         self.dropped = False  # and whether only they do.
 
+    @property
+    def addresses(self) -> range:
+        return range(self.address, self.address + self.size)
+
 
 class Freed(list[int]):
     """Addresses whose owners are gone. Finalizers may run anywhere, so all that they do is add to this.

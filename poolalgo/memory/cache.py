@@ -119,7 +119,7 @@ class Cache:
         for capture in list(captures.values()):
             if block.address in capture.earlier:
                 capture.earlier.remove(block.address)
-                capture.blocks.append(block)
+                capture.freed.append(block)
                 block.graphs += 1
 
     def _put_away(self, block: Block) -> None:
@@ -301,7 +301,10 @@ class Cache:
             self.freed.upstream.reset_peak()
 
     def claim(self, items: Sequence[Any], stream: StreamState) -> Sequence[Any]:
-        """Note that the work on `stream` so far uses the items that are this pool's memory, and return the others."""
+        """Note that the work on `stream` so far uses the items that are this pool's memory, and return the others.
+
+        If the stream is a capture's, its graph holds them.
+        """
         backend, others = self.backend, []
         for item in items:
             if isinstance(item, backend.array_type):
@@ -316,6 +319,8 @@ class Cache:
 
     def _add_user(self, block: Block, stream: StreamState) -> None:
         with self.lock:
+            if capture := captures.get(stream):
+                return self.hold([block], capture.blocks)
             users = block.users or set()
             if len(users) >= MAX_USERS:  # Or a long-lived array would keep every stream that ever used it open.
                 block.users = {stream}  # First, so that a thread that uses one of them from here on adds it again.
@@ -329,7 +334,7 @@ class Cache:
             self._free_lists[capture.stream] = FreeLists(list)
 
     def end_capture(self, capture: Capture) -> None:
-        """Every block that was allocated or freed during it goes to its `blocks`, and stays in use until `release`."""
+        """Every block that was allocated during it goes to its `blocks`."""
         with self.lock:
             self.collect()
             captures.pop(capture.stream, None)  # Ctrl-C may have cut `begin_capture` short.
@@ -341,14 +346,25 @@ class Cache:
                     for observer in observers.active:
                         observer.allocated(self, block.address, block.size, capture.home.name, block.tag, True)
             self._peak = max(self._peak, self._in_use)
-            for block in list(self.live.values()):
-                if block.stream is capture.stream:
-                    block.stream = capture.home
-                    block.graphs += 1
-                    capture.blocks.append(block)
+            self.hold(made := self.made_in(capture), capture.blocks)
+            for block in made:
+                block.stream = capture.home
+
+    def made_in(self, capture: Capture) -> list[Block]:
+        """The blocks that it has allocated, and that are still in use."""
+        with self.lock:
+            self.collect()
+            return [block for block in list(self.live.values()) if block.stream is capture.stream]
+
+    def hold(self, blocks: Iterable[Block], held: set[Block]) -> None:
+        """Add them to `held`. They stay in use until that goes to `release`."""
+        with self.lock:
+            for block in set(blocks) - held:
+                held.add(block)
+                block.graphs += 1
 
     def release(self, blocks: Iterable[Block]) -> None:
-        """A graph that has finished running lets go of its blocks."""
+        """Undo `hold`. No work may be using them on the holder's behalf any more."""
         with self.lock:
             for block in blocks:
                 block.graphs -= 1

@@ -1,10 +1,11 @@
 """What must outlive a graph's last replay."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
-from poolalgo.backends.interface import Loop
 from poolalgo.backends.interrupts import Deferred
+from poolalgo.backends.loops import Entry, Loop, touches
 from poolalgo.backends.streams import DeviceEvent
 from poolalgo.context import Capture
 from poolalgo.memory.blocks import Block
@@ -17,19 +18,18 @@ class Holdings:
     __slots__ = ("__del__", "__dict__", "__weakref__")
     last_use: DeviceEvent
 
-    def __init__(self, cache: Cache, capture: Capture, loop: Loop) -> None:
+    def __init__(self, cache: Cache, capture: Capture, entries: Sequence[Entry], loop: Loop) -> None:
         self.loop: Loop | None = loop
-        self._objects, self._blocks, self._entries = capture.objects, capture.blocks, capture.region.entries
+        self.objects, self.blocks, self.entries = capture.objects, capture.blocks, entries
         self._cleanups = cache.cleanups
         self._watched = False
         # The finalizer must not reach the objects: the user's function is among them, and often refers to the Graph.
-        self._let_go = functools.partial(_let_go, cache, self._blocks, [loop])
+        self._let_go = functools.partial(_let_go, cache, self.blocks, [loop])
         self.__del__: Any = functools.partial(cache.cleanups.append, self._let_go)
 
-    def uses(self, address: int) -> bool:
-        """Whether a recorded operation reads or writes there, or the graph holds the block that begins there."""
-        spans = (span for entry in self._entries for span in (*entry.reads, *entry.writes))
-        return any(address in span for span in spans) or any(block.address == address for block in self._blocks)
+    def uses(self, span: range) -> bool:
+        """Whether the recorded work reads or writes there, or the graph holds the block that begins there."""
+        return touches(self.entries, span) or any(block.address == span.start for block in self.blocks)
 
     def used_until(self, event: DeviceEvent) -> None:
         self.last_use = event
@@ -48,11 +48,11 @@ class Holdings:
         """Call once `last_use` is done."""
         self.loop, self.__del__ = None, bool  # That leaves the finalizer nothing to do.
         self._let_go()
-        self._objects.clear()
-        self._entries.clear()
+        self.objects.clear()
+        self.entries = ()
 
 
-def _let_go(cache: Cache, blocks: list[Block], loops: list[Loop]) -> bool:
+def _let_go(cache: Cache, blocks: set[Block], loops: list[Loop]) -> bool:
     with Deferred(), cache.lock:
         if loops:
             loops.pop().close()

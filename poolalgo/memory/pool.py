@@ -107,16 +107,10 @@ class PoolCore:
         if tensors := [tensor for tensor in map(self.backend.tensor_behind, arrays) if tensor is not None]:
             captures[stream].tensors.extend(tensors) if stream in captures else tell_autograd(tensors)
 
-    def clear(self, address: int, size: int, stream: StreamState) -> None:
-        if capture := captures.get(stream):
-            capture.region.clear(address, size)
-        else:
-            self.backend.set_bytes(address, 0, size, stream)
-
     def keep(self, items: Sequence[Any], stream: StreamState) -> None:
         """Stop the items' memory from being reused until the stream's work so far has ended."""
         if captures and (capture := captures.get(stream)):
-            capture.objects += items
+            capture.objects += self.cache.claim(items, stream)
             return
         if stream.is_borrowed:
             stream.last_use = self.backend.record_event(stream)
@@ -128,6 +122,14 @@ class PoolCore:
         if self.cupy_allocator is None:
             return contextlib.nullcontext()
         return self.backend.xp.cuda.using_allocator(self.cupy_allocator)
+
+    def serving_torch(self) -> contextlib.AbstractContextManager[Any]:
+        """Inside the block, a PyTorch that shares the pool can allocate on a captured stream."""
+        if "torch" not in self.shared:
+            return contextlib.nullcontext()
+        from poolalgo.memory.shared_torch import serving_captures
+
+        return serving_captures(self)
 
     def stats(self) -> Stats:
         stats = self.cache.stats()

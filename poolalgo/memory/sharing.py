@@ -50,7 +50,7 @@ def share_with_torch(libraries: frozenset[str]) -> None:
     if "torch" in libraries - _permanent:
         from rmm.allocators.torch import rmm_torch_allocator
 
-        from poolalgo.memory.recorded_streams import honour_record_stream
+        from poolalgo.memory.shared_torch import honour_record_stream
 
         honour_record_stream(rmm_torch_allocator)
         sys.modules["torch.cuda"].memory.change_current_allocator(rmm_torch_allocator)

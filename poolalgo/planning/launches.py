@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.backends.declarations import Argument, Passable, entry_point, struct
+from poolalgo.backends.declarations import Argument, Passable, Word, entry_point, pointer, struct
 from poolalgo.backends.interface import Backend, Launch, Shape
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.values import Ref, Sizes, spelled
@@ -46,17 +46,18 @@ class Allocation:
 
 
 class Launches:
-    """A call's values are its arguments', the three of a `fault_log`, the address of each allocation, and the sizes."""
+    """A call's values are its arguments', the four of a `fault_log`, the address of each allocation, and the sizes."""
 
     def __init__(self, name: str, backend: Backend, arguments: int, sizes: Sizes, separate_scratch: bool) -> None:
         self.name = name
         self.sizes = sizes
         self.multiprocessors = backend.multiprocessors
         self.shared_bytes = backend.shared_bytes
-        self.fault_slots = slice(arguments, arguments + 3)
+        self.fault_slots = slice(arguments, arguments + 4)
         self.may_fault = False  # Only then does a call say where its faults go.
-        record, loop, site = map(Ref, range(arguments, arguments + 3))
-        self._faults = struct("fault_log", record=record, loop=loop, site=Argument("u64", (site,)))
+        record, loop, site, turn = map(Ref, range(arguments, arguments + 4))
+        self._faults = fault_log(record, loop, site, turn)
+        self._no_count_update = struct("count_update", rows=Length(0), to=_sink(0, (), fault_log(0, loop, 0, turn)))
         self.allocations: list[Allocation] = []
         self._separate = separate_scratch  # So that a memory checker sees an overrun.
         self._arenas: dict[int, Allocation] = {}
@@ -135,7 +136,7 @@ class Launches:
 
         def launch(**arguments: Passable) -> None:
             bounds = threads, min_blocks_per_sm
-            source, words = entry_point(header, function, arguments, tuning, bounds, _NO_COUNT_UPDATE)
+            source, words = entry_point(header, function, arguments, tuning, bounds, self._no_count_update)
             self.add(Launch(source, (grid, 1, 1, threads, 1, 1, shared), [words], cooperative))
 
         return launch
@@ -162,11 +163,20 @@ class Launches:
         update = struct("count_update", rows=rows, to=self.sink(0, counters))
         step.parameters[0][: len(update.words)] = update.words
 
+    @property
+    def launch_count(self) -> int:
+        return len(self._steps)
+
     def launches(self) -> list[Launch]:
         return [
             Launch(source, [*map(spelled, shape)], [[*map(spelled, words)] for words in parameters], cooperative)
             for source, shape, parameters, cooperative in self._steps
         ]
+
+
+def fault_log(record: Word, loop: Word, site: Word, turn: Word) -> Argument:
+    numbers = {"site": Argument("u64", (site,)), "turn": Argument("i64", (turn,))}
+    return struct("fault_log", record=pointer(record), loop=pointer(loop), **numbers)
 
 
 def _sink(capacity: int, counters: Sequence[Counter], faults: Argument) -> Argument:
@@ -175,5 +185,3 @@ def _sink(capacity: int, counters: Sequence[Counter], faults: Argument) -> Argum
 
 
 _NO_COUNTER = Counter(None, None, 0)
-_NO_FAULTS = struct("fault_log", record=None, loop=None, site=0)
-_NO_COUNT_UPDATE = struct("count_update", rows=Length(0), to=_sink(0, (), _NO_FAULTS))

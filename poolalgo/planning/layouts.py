@@ -63,6 +63,9 @@ class Layout:
     def shape_in(self, values: Values) -> Shape:
         return tuple(value_of(extent, values) for extent in self.shape)
 
+    def is_plain_in(self, values: Values) -> bool:
+        return dataclasses.replace(self, shape=self.shape_in(values)).is_plain
+
     def memory(self, values: Values) -> list[range]:
         """The addresses that it spans in one call, a Vector's counts among them."""
         start = value_of(self.address, values)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from poolalgo.backends.declarations import Passable, struct
+from poolalgo.backends.declarations import struct
 from poolalgo.backends.dtypes import DType
 from poolalgo.errors import ArgumentError
 from poolalgo.planning.launches import Launches
 from poolalgo.planning.layouts import contiguous_strides
-from poolalgo.planning.operands import Column, Length, Table
+from poolalgo.planning.operands import Column, Length, Scalar, Table
 
 THREADS = 256
 MAX_AXES = 8
@@ -73,9 +73,14 @@ def clear(plan: Launches, column: Column) -> None:
     _kernel(plan, "clear_bytes", size, 64)(bytes=size, target=column.raw)
 
 
-def generate(plan: Launches, function: str, target: Column, **scalars: Passable) -> None:
-    """Write each item of a flat column with "fill" or "count_up"."""
-    _kernel(plan, function, target.size, 4)(rows=Length(target.size), target=target, **scalars)
+def fill(plan: Launches, rows: Length, target: Column, value: Scalar) -> None:
+    """Write each item of a contiguous column's rows."""
+    width = math.prod(target.row_shape)
+    _kernel(plan, "fill", rows.capacity * width, 4)(rows=rows, width=width, target=target, value=value)
+
+
+def count_up(plan: Launches, target: Column, first: Scalar, step: Scalar) -> None:
+    _kernel(plan, "count_up", target.size, 4)(rows=Length(target.size), target=target, first=first, step=step)
 
 
 def _kernel(plan: Launches, function: str, items: int, per_thread: int) -> Callable[..., None]:

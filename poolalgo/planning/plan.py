@@ -146,24 +146,25 @@ class Plan(Launches):
         """The next part of the result, with a length that is known before the launches; a Vector if `rows` has counts.
 
         The launches must be right if a column is the same memory as its counterpart in `over`, or as any column in
-        `over_any`. An `out` that is any other input is written through scratch.
+        `over_any`; only for `over` may the planner look whether it is. An `out` that is any other input is written
+        through scratch.
         """
-        return self.results.of_length(form, rows, _reusable(form, over, over_any), is_0d)
+        anywhere = [column for table in over_any for column in table]
+        return self.results.of_length(form, rows, _reusable(form, over, anywhere), anywhere, is_0d)
 
     def dynamic_result(
         self, capacity: int, *forms: Form, over: Sequence[Table | None] = (), is_vector: bool = True
     ) -> tuple[Argument, list[Table]]:
         """The next parts of the result, with one length that a kernel finds and commits to the returned sink.
 
-        Kernels write only the rows below `sink.capacity`. With `over` (as in `result`, one for each form) the sink
-        may hold an input's count, so commit only when all blocks have read that. Later launches can use a table's
-        `length`. Without `is_vector` the length must come to `capacity`, and new results are plain arrays.
+        Kernels write only the rows below `sink.capacity`. With `over` (as in `result`, one for each form, but with no
+        looking) the sink may hold an input's count, so commit only when all blocks have read that. Later launches can
+        use a table's `length`. Without `is_vector` the length must come to `capacity`, and new results are arrays.
         """
         tables = [*over, *[None] * (len(forms) - len(over))]
         reusable = [_reusable(form, table, ()) for form, table in zip(forms, tables, strict=True)]
         return self.results.dynamic_result(forms, capacity, is_vector, reusable)
 
 
-def _reusable(form: Form, over: Table | None, over_any: Sequence[Table]) -> list[list[Column]]:
-    anywhere = [column for table in over_any for column in table]
+def _reusable(form: Form, over: Table | None, anywhere: Sequence[Column]) -> list[list[Column]]:
     return [[*(over.columns[index : index + 1] if over else ()), *anywhere] for index in range(len(form.dtypes))]

@@ -29,6 +29,7 @@ class Part(NamedTuple):
     layouts: list[Layout]
     counters: list[Counter]
     rows: Length | None  # None if the algorithm finds its length.
+    overwritable: Sequence[Sequence[Column]]  # For each column, the inputs that the same launches could write it over.
 
 
 class Results:
@@ -48,11 +49,13 @@ class Results:
     def _input_counts(self) -> set[Ref]:
         return {layout.counted.count for layout in self._inputs.values() if layout.counted}
 
-    def of_length(self, form: Form, rows: Length, reusable: Sequence[Sequence[Column]], is_0d: bool) -> Table:
-        """`reusable[i]` are the inputs that the launches may overwrite with column i."""
+    def of_length(
+        self, form: Form, rows: Length, reusable: Sequence[Sequence[Column]], anywhere: Sequence[Column], is_0d: bool
+    ) -> Table:
+        """`reusable[i]` are the inputs that the launches may overwrite with column i; `anywhere`, with any column."""
         layouts = self._next_part(form, rows.capacity, bool(rows.counts), is_0d)
         counters = self._counters(layouts, rows.capacity, rows)
-        self.parts.append(Part(layouts, counters, rows))
+        self.parts.append(Part(layouts, counters, rows, [anywhere] * len(layouts)))
         self._commit(rows, counters)
         columns = [
             self._target(layout, rows, not self._is_direct(layout, inputs) or layout.column.capacity < rows.capacity)
@@ -70,7 +73,7 @@ class Results:
         counters = self._counters(layouts, capacity, object())
         if any(counter.must_match for counter in counters):
             raise ArgumentError("out has only some columns of a Vector, and its length would change: pass them all")
-        self.parts += [Part(part, counters, None) for part in parts]
+        self.parts += [Part(part, counters, None, over) for part, over in zip(parts, reusable, strict=True)]
 
         room, *rooms = (min(layout.column.capacity, capacity) for layout in layouts)
         inputs = [columns for part in reusable for columns in part]

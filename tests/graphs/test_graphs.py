@@ -7,17 +7,10 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
+from tests.graphs.steps import add, number
 from tests.support import assert_same, held, on_gpu, vector_of
 
 pytestmark = pytest.mark.usefixtures("pool")
-
-
-def add(x, amount, **options):
-    return pa.transform(lambda x: x + amount, x, **options)
-
-
-def number(x, **options):
-    return pa.to_host(x, **options).item()
 
 
 @pytest.fixture
@@ -254,7 +247,7 @@ REFUSED = {
     "trim": lambda x, graph: pa.Vector(1, "i8").trim(),
     "synchronize": lambda x, graph: pa.current_stream().synchronize(),
     "record": lambda x, graph: pa.current_stream().record(),
-    "replay": lambda x, graph: graph.replay(),
+    "run": lambda x, graph: graph.run(1),
     "capture": lambda x, graph: pa.capture(print),
     "close": lambda x, graph: pa.current_pool().close(),
     "another stream": lambda x, graph: pa.copy(x, stream=pa.Stream()),

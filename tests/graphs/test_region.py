@@ -10,7 +10,7 @@ DATA = np.arange(100, dtype="i4")
 
 
 def entries_of(graph):
-    return graph._holdings._entries
+    return graph._recorded.holdings.entries
 
 
 def spanned(x):
@@ -28,7 +28,7 @@ def test_each_call_is_recorded_with_what_it_reads_and_writes(pool):
     graph = pa.capture(step)
     clear, transform, select = entries_of(graph)
     counts = [spanned(kept.count), spanned(kept.dropped)]
-    assert (clear.reads, clear.writes) == ((), [range(counts[0].start, counts[1].stop)])
+    assert (clear.reads, clear.writes) == ([], [range(counts[0].start, counts[1].stop)])
     assert (transform.reads, transform.writes) == ([spanned(x[10:60]), spanned(limit)], [spanned(y)])
     assert (select.reads, select.writes) == ([spanned(y)], [spanned(kept.data), *counts])
     assert (select.plan.name, select.plan.options) == ("select", (1,))

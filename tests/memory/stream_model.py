@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from poolalgo.backends import observers
 from poolalgo.backends.host.backend import HostBackend
-from poolalgo.graphs.region import Entry
 from poolalgo.memory.upstream import HostUpstream
 
 
@@ -98,23 +97,22 @@ class ModelBackend(HostBackend, observers.Observer):
         self._use([to, source], stream)
         super().copy_bytes(to, source, size, stream)
 
-    def recorded(self, entry):
+    def recorded(self, op):
         """Each replay of it uses the allocations that it has now."""
-        spans = self._spans([span.start for span in entry.writes] + list(getattr(entry, "values", ())))
+        spans = self._spans(op.values)
 
-        def work(stream):
-            self._check(spans, stream)
-            entry.work(stream)
+        def pack(values):
+            return lambda stream: (self._check(spans, stream), op.pack(values)(stream))
 
-        return Entry(work, entry.reads, entry.writes)
+        return op._replace(pack=pack)
 
     def build_loop(self, works, stream, state, may_wait):
         loop, spans = super().build_loop(works, stream, state, may_wait), self._spans([state])
         run = loop.launch
 
-        def launch(stream, times, condition):
+        def launch(stream, *settings):
             self._check(spans, stream)
-            run(stream, times, condition)
+            run(stream, *settings)
 
         loop.launch = launch
         return loop

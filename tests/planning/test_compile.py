@@ -7,8 +7,9 @@ import pytest
 
 import poolalgo as pa
 from poolalgo.backends import compiler, devices
-from poolalgo.backends.cuda.graphs import LOOP_SOURCES
-from poolalgo.backends.declarations import entry_point, struct
+from poolalgo.backends.cuda.loops import LOOP_SOURCES
+from poolalgo.backends.declarations import entry_point
+from poolalgo.planning.launches import fault_log
 from poolalgo.planning.layouts import Counted
 from poolalgo.planning.values import Ref
 from poolalgo.user_kernels.pointers import row_source
@@ -33,6 +34,8 @@ def calls_outside_the_table():
     pa.prepare(pa.top_k, pa.empty(large, "f4"), 2000)
     pa.prepare(pa.full, 9, 1.5)
     pa.prepare(pa.arange, 9)
+    pa.prepare(pa.Vector(9, ("f4", "i8")).append, (1.5, pa.empty((), "i4")))
+    pa.require(pa.empty((), "f2"), "")
     pa.prepare(pa.searchsorted, pa.empty(9, "u8"), pa.empty(9, "i8"))
     pa.prepare(pa.histogram, pa.empty(9, "u8"), pa.empty(9, "i8"))
 
@@ -86,8 +89,7 @@ def test_kernels_compile(variants, architecture, share):
 
 def vector_checks():
     """The user's kernels carry no checks, so those of a poolalgo::vector are compiled here."""
-    faults = struct("fault_log", record=None, loop=None, site=0)
-    checks = row_source(Counted(Ref(0), Ref(1), 0, 1, True), 0, faults).checks
+    checks = row_source(Counted(Ref(0), Ref(1), 0, 1, True), 0, fault_log(0, 0, 0, 0)).checks
     headers = "#include <poolalgo/vector.cuh>\n#include <poolalgo/kernels/common.cuh>\n"
     return compiler.Source(f"{headers}using namespace poolalgo::detail; __global__ void k() {{{''.join(checks)}}}", "k")
 

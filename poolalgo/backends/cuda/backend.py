@@ -14,12 +14,13 @@ from cupy.cuda.memory import MemoryPointer, UnownedMemory
 from numpy.typing import NDArray
 
 from poolalgo.backends.compiler import Source
-from poolalgo.backends.cuda import graphs, intake, kernels
+from poolalgo.backends.cuda import foreign_work, graphs, intake, kernels, loops
 from poolalgo.backends.cuda.driver import PinnedMemory, check, relaxed
 from poolalgo.backends.cuda.streams import CudaStreams
 from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import is_tensor, span
-from poolalgo.backends.interface import Adopted, Array, KernelLimits, Lease, Loop, Recipe, Shape, Values
+from poolalgo.backends.interface import Adopted, Array, KernelLimits, Lease, Recipe, Shape, Values
+from poolalgo.backends.loops import Catcher, Entry, Loop
 from poolalgo.backends.streams import StreamState
 from poolalgo.errors import ArgumentError, CudaError
 
@@ -120,10 +121,10 @@ class CudaBackend(CudaStreams):
     def kernel_limits(self, source: Source) -> KernelLimits:
         return relaxed(self._kernels.load, [source], False)[0].limits(self.architecture, self.shared_bytes)
 
-    def catching(self, stream: StreamState) -> AbstractContextManager[Callable[[], Any]]:
-        return graphs.catching(stream, self._dead_graphs)
+    def catching(self, stream: StreamState) -> AbstractContextManager[Catcher]:
+        return foreign_work.catching(self, stream, self._dead_graphs)
 
-    def build_loop(self, works: Sequence[Any], stream: StreamState, state: int, may_wait: bool) -> Loop:
+    def build_loop(self, entries: Sequence[Entry], stream: StreamState, state: int, may_wait: bool) -> Loop:
         if may_wait and len(self._dead_graphs) >= _DEAD_GRAPHS_AT_ONCE:
             graphs.destroy(self._dead_graphs)
-        return relaxed(graphs.CudaLoop, self._kernels, works, stream, state, self._dead_graphs)
+        return relaxed(loops.CudaLoop, self._kernels, entries, stream, state, self._dead_graphs)

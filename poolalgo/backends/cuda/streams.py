@@ -1,6 +1,7 @@
 """One GPU's streams and events, ours and other libraries'."""
 
 import contextlib
+import functools
 import sys
 import threading
 import weakref
@@ -22,13 +23,15 @@ _MAX_SPARE_EVENTS = 4096
 _JOINS_A_CAPTURE = cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT  # The default stream, beside a blocking one's.
 _NO_CHANGE = contextlib.nullcontext()
 
+_TorchBlock = Callable[[Any], contextlib.AbstractContextManager[Any]]
+
 
 class _ThreadState(threading.local):
     has_context = False
     per_thread_stream: StreamState | None = None
 
     def __init__(self) -> None:
-        self.switches: list[tuple[contextlib.ExitStack, StreamState]] = []  # Open ones that PyTorch was too early for.
+        self.waiting: list[tuple[contextlib.ExitStack, _TorchBlock]] = []  # For PyTorch to start.
 
 
 class CudaStreams(Backend):
@@ -132,45 +135,59 @@ class CudaStreams(Backend):
             stream.owners.setdefault(type(owner), owner)
         return stream
 
-    def side_stream(self, stream: StreamState) -> StreamState | None:
+    def _torch_side_handle(self) -> int:
+        """PyTorch's current stream; 0 for the default one, or if it has not started."""
         if self._torch_handle is None:
-            if (torch := _torch_in_use()) is None:
-                return None
+            if (torch := torch_in_use()) is None:
+                return 0
             self._torch_handle = unofficial.torch_stream_handle(torch)
-        if not (handle := self._torch_handle(self.device)) or handle == stream.handle:
+        return self._torch_handle(self.device)
+
+    def side_stream(self, stream: StreamState) -> StreamState | None:
+        if not (handle := self._torch_side_handle()) or handle == stream.handle:
             return None
         torch = sys.modules["torch"]
         return None if torch.cuda.is_current_stream_capturing() else self.torch_stream(torch)
 
+    def refuse_torch_capture(self) -> None:
+        if self._torch_side_handle() and sys.modules["torch"].cuda.is_current_stream_capturing():
+            raise StateError(
+                "PyTorch is capturing a graph on this thread, and this call would run once, outside it: "
+                "record both with poolalgo.capture"
+            )
+
     def current_streams(self) -> set[StreamState]:
-        torch = _torch_in_use()
+        torch = torch_in_use()
         return {self.current_stream(), self.torch_stream(torch)} if torch else {self.current_stream()}
 
     @contextlib.contextmanager
-    def making_current(self, stream: StreamState, captured: bool) -> Iterator[None]:
+    def making_current(self, stream: StreamState) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._switched())
             stack.callback(get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
             stack.enter_context(stream.cupy)
-            if not captured and _torch_in_use():
-                self._switch_torch(stack, stream)
-            elif not captured and hasattr(torch := sys.modules.get("torch"), "cuda"):
-                self._thread.switches.append(switch := (stack, stream))
-                stack.callback(self._thread.switches.remove, switch)
-                if not self._is_waiting_for_torch:
-                    self._is_waiting_for_torch = True
-                    unofficial.when_torch_starts(torch, self._torch_started)
+            self.with_torch(stack, functools.partial(self._torch_on, stream))
             yield
 
-    def _torch_started(self) -> None:
-        for switch in self._thread.switches:
-            self._switch_torch(*switch)
+    def with_torch(self, stack: contextlib.ExitStack, block: _TorchBlock) -> None:
+        """Enter `block(torch)` on the stack: now, or if PyTorch starts on this thread before the stack is closed."""
+        if torch := torch_in_use():
+            stack.enter_context(block(torch))
+        elif hasattr(torch := sys.modules.get("torch"), "cuda"):
+            self._thread.waiting.append(waiting := (stack, block))
+            stack.callback(self._thread.waiting.remove, waiting)
+            if not self._is_waiting_for_torch:
+                self._is_waiting_for_torch = True
+                unofficial.when_torch_starts(torch, self._torch_started)
 
-    def _switch_torch(self, stack: contextlib.ExitStack, stream: StreamState) -> None:
-        cuda = sys.modules["torch"].cuda
-        is_default = stream is self.default_stream
+    def _torch_started(self) -> None:
+        for stack, block in self._thread.waiting:
+            stack.enter_context(block(sys.modules["torch"]))
+
+    def _torch_on(self, stream: StreamState, torch: Any) -> Any:
+        cuda, is_default = torch.cuda, stream is self.default_stream
         theirs = cuda.default_stream(self.device) if is_default else cuda.ExternalStream(stream.handle, self.device)
-        stack.enter_context(cuda.stream(theirs))
+        return cuda.stream(theirs)
 
     def record_event(self, stream: StreamState) -> DeviceEvent:
         spare = self._spare_events
@@ -227,6 +244,6 @@ def _refuse_capture(answer: tuple[Any, Any]) -> NoReturn:
     raise StateError("another library is capturing this stream, and would not hold our memory: use pa.capture")
 
 
-def _torch_in_use() -> Any:
+def torch_in_use() -> Any:
     torch = sys.modules.get("torch")
     return torch if torch is not None and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None

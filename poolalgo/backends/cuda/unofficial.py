@@ -1,6 +1,8 @@
 """All that poolalgo uses of other libraries without their promise. tests/backends/test_unofficial.py watches each."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cupy.cuda import Stream, driver
@@ -18,6 +20,19 @@ def torch_stream_handle(torch: Any) -> Callable[[int], int]:
 def when_torch_starts(torch: Any, callback: Callable[[], None]) -> None:
     """Have PyTorch call back once it has started CUDA, on the thread that made it do so."""
     torch.cuda._lazy_call(callback)
+
+
+@contextlib.contextmanager
+def private_torch_pool(torch: Any, device: int, pool: Any) -> Iterator[Callable[[], None]]:
+    """Inside the block, tensors on the current stream come from `pool`. Yields what lets go of that pool.
+
+    The public `use_mem_pool` goes by thread, so it would miss `backward`; and dropping its pool waits for the device.
+    """
+    torch._C._cuda_beginAllocateCurrentStreamToPool(device, pool)
+    try:
+        yield functools.partial(torch._C._cuda_releasePool, device, pool)
+    finally:
+        torch._C._cuda_endAllocateToPool(device, pool)
 
 
 def keeps_its_stream(owner: Any) -> bool:

@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.dtypes import DType
-from poolalgo.backends.faults import LoopProgress
 from poolalgo.backends.foreign import is_tensor, tensor_layout
+from poolalgo.backends.host.loops import HostLoop
+from poolalgo.backends.host.unread import Unread, is_capturing
 from poolalgo.backends.interface import (
     Adopted,
     Array,
     Backend,
     KernelLimits,
     Lease,
-    Loop,
     Recipe,
-    Replay,
     Shape,
     Values,
 )
+from poolalgo.backends.loops import Catcher, Entry, Loop
 from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 
@@ -73,30 +73,6 @@ class _Work(NamedTuple):
         self.on_host(self.values)
 
 
-class _Loop:
-    """The same loop as kernels/loop.cuh, over Python callables."""
-
-    def __init__(self, works: Sequence[Any], state: int) -> None:
-        self._works = works
-        self._progress = LoopProgress.from_address(state)
-
-    def launch(self, stream: StreamState, replay: Replay, may_be_stopped: bool) -> None:
-        progress, (address, size, mask) = self._progress, replay.condition
-        progress.stop = progress.stop if progress.run == replay.run else 0
-        progress.rounds, progress.times, progress.run, progress.record = 0, replay.times, replay.run, replay.record
-        if progress.stop:
-            progress.first.publish(progress.record)
-        while progress.rounds < progress.times and not progress.stop:
-            if address and not int.from_bytes(ctypes.string_at(address, size), "little") & mask:
-                break
-            for work in self._works:
-                work(stream)
-            progress.rounds += 1
-
-    def close(self) -> None:
-        self._works = ()
-
-
 class HostBackend(Backend):
     device = "cpu"
     xp = np
@@ -124,7 +100,7 @@ class HostBackend(Backend):
         raise ArgumentTypeError(f"stream={stream!r} is not a stream of the host back end: make one with Stream()")
 
     @contextlib.contextmanager
-    def making_current(self, stream: StreamState, captured: bool) -> Iterator[None]:
+    def making_current(self, stream: StreamState) -> Iterator[None]:
         previous, self._thread.stream = self.current_stream(), stream
         try:
             yield
@@ -185,5 +161,17 @@ class HostBackend(Backend):
             "or write this step with transform"
         )
 
-    def build_loop(self, works: Sequence[Any], stream: StreamState, state: int, may_wait: bool) -> Loop:
-        return _Loop(works, state)
+    @contextlib.contextmanager
+    def catching(self, stream: StreamState) -> Iterator[Catcher]:
+        token = is_capturing.set(True)
+        try:
+            with self.making_current(stream):
+                yield Catcher()
+        finally:
+            is_capturing.reset(token)
+
+    def unread(self, array: Array) -> Array:
+        return array.view(Unread)
+
+    def build_loop(self, entries: Sequence[Entry], stream: StreamState, state: int, may_wait: bool) -> Loop:
+        return HostLoop(entries, state)

@@ -5,7 +5,7 @@
 
 namespace poolalgo::detail {
 
-enum class fault : u64 { overflow = 1, index, offsets, unequal_counts, negative_count, edges, bits };
+enum class fault : u64 { overflow = 1, index, offsets, unequal_counts, negative_count, edges, bits, required };
 
 // In pinned host memory. It holds the first fault since the host last cleared it.
 struct fault_record {
@@ -22,10 +22,14 @@ struct fault_record {
   }
 };
 
-// What a graph's kernels know of the replay that they are part of.
+// What a graph's kernels know of the loop around them. One trip of a loop may hold several rounds, its turns.
 struct loop_progress {
-  i64 rounds, times;
-  u64 run;  // Names the replays that one fault stops. It changes once the host has raised that fault.
+  i64 rounds;  // Before this trip.
+  i64 times;
+  i64 turns;  // How many of this trip's are to run.
+  u64 has_run;
+  loop_progress* outermost;  // The replay's own loop. Only there do the members below count.
+  u64 run;                   // Names the replays that one fault stops. It changes once the host has raised that fault.
   fault_record* record;
   u64 stop;
   fault_record first;  // The fault that set `stop`.
@@ -35,6 +39,9 @@ struct fault_log {
   fault_record* record;  // That of the stream, outside a graph.
   loop_progress* loop;   // Null outside a graph.
   u64 site;              // The call and the user's line; 0 when nobody listens.
+  i64 turn;              // Counted from 1; 0 if the kernel runs whenever it is launched.
+
+  POOLALGO_DEVICE bool is_skipped() const { return turn != 0 && turn > loop->turns; }
 
   // Reaching the record crosses the bus, so the threads of a launch first agree in device memory on one to do it.
   POOLALGO_DEVICE void note(fault kind, i64 value, i64 bound = 0) const {
@@ -42,16 +49,18 @@ struct fault_log {
     static u64 noting_launches[64];
     u64 launch;
     asm("mov.u64 %0, %%gridid;" : "=l"(launch));
-    u64* const claim = loop != nullptr ? &loop->stop : noting_launches + launch % 64;
+    loop_progress* const replay = loop != nullptr ? loop->outermost : nullptr;
+    u64* const claim = loop != nullptr ? &replay->stop : noting_launches + launch % 64;
     const u64 ours = loop != nullptr ? 1 : launch + 1;
     if (*static_cast<volatile u64*>(claim) == ours || atomicExch(claim, ours) == ours) return;
     fault_record noted{static_cast<u64>(kind) | site << 8, value, bound, 0, 0};
     if (loop != nullptr) {
-      noted.round = smaller(loop->rounds + 1, loop->times);
-      noted.run = loop->run;
-      loop->first = noted;
+      loop->turns = larger(turn, 1ll);
+      noted.round = smaller(replay->rounds + replay->turns, replay->times);
+      noted.run = replay->run;
+      replay->first = noted;
     }
-    noted.publish(loop != nullptr ? loop->record : record);
+    noted.publish(loop != nullptr ? replay->record : record);
   }
 };
 

@@ -116,8 +116,8 @@ POOLALGO_DEVICE void clear_bytes(i64 bytes, u8* target) {
 }
 
 template <class T, class Source>
-POOLALGO_DEVICE void fill(length rows, T* target, scalar<T, Source> value) {
-  const i64 n = rows.get();
+POOLALGO_DEVICE void fill(length rows, i64 width, T* target, scalar<T, Source> value) {
+  const i64 n = rows.get() * width;
   const T item = value.get();
   for (i64 i = grid_thread(); i < n; i += grid_threads()) target[i] = item;
 }
@@ -129,6 +129,15 @@ POOLALGO_DEVICE void count_up(length rows, T* target, scalar<Wide> first, scalar
   for (i64 i = grid_thread(); i < n; i += grid_threads()) {
     target[i] = static_cast<T>(first.get() + static_cast<Wide>(i) * step.get());
   }
+}
+
+template <class... Scalars, class... T>
+POOLALGO_DEVICE void append_row(length rows, const row<Scalars...>& items, columns<T...> target, const sink& to) {
+  const i64 n = rows.get();
+  row<T...> values;
+  for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(values) = get<C>(items).get(); });
+  if (n < to.capacity) target.store(n, values);
+  to.commit(n + 1);
 }
 
 POOLALGO_DEVICE void commit_sum(length a, length b, const sink& to) { to.commit(a.get() + b.get()); }

@@ -1,0 +1,101 @@
+"""Running the user's function once, and turning what it queues into a loop."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from poolalgo.arrays.filling import clear
+from poolalgo.backends.interrupts import Deferred
+from poolalgo.backends.loops import Entry, touches, works_of
+from poolalgo.backends.streams import StreamState
+from poolalgo.context import Capture, captures
+from poolalgo.graphs.carry import assign
+from poolalgo.graphs.forwarding import forward_copies
+from poolalgo.graphs.region import Region
+from poolalgo.graphs.variables import Binding, Name, Variables, roots_of
+from poolalgo.memory.holdings import Holdings
+from poolalgo.memory.pool import PoolCore
+from poolalgo.storage import HEADER_BYTES
+
+
+class Step(NamedTuple):
+    """The arguments of `capture`."""
+
+    fn: Callable[..., Any]
+    args: Sequence[Any]
+    carry: Any
+
+    @property
+    def carried(self) -> tuple[Any, ...]:
+        return self.carry if isinstance(self.carry, tuple) else () if self.carry is None else (self.carry,)
+
+
+class Recorded(NamedTuple):
+    holdings: Holdings
+    result: Any
+    may_fault: bool
+    rebound: list[str]  # Variables that the step assigns, where a second round would need the new value.
+    made: list[range]  # The memory that it allocates, and that outlasts a round.
+    outputs: dict[Name, Binding]  # The variables that name such memory, the result among them.
+    tensors: list[Any]  # Those that it writes.
+    graphs: list[Any]  # Those that it replays.
+
+    def makes(self, address: int) -> bool:
+        return any(address in span for span in self.made)
+
+    def output_at(self, address: int) -> tuple[Name, int] | None:
+        """A variable and a part of it, which tell the same output in another recording of the step."""
+        places = ((name, index) for name, x in self.outputs.items() for index in range(len(x.spans)))
+        return next(((name, index) for name, index in places if self.outputs[name].spans[index].start == address), None)
+
+
+def record(core: PoolCore, home: StreamState, step: Step, state: int, objects: list[Any]) -> Recorded:
+    """`state` is the address of the loop's state. `objects` are kept until the last replay has ended."""
+    backend, cache = core.backend, core.cache
+    for stream in backend.current_streams() - {backend.current_stream()}:  # PyTorch's.
+        core.run_after(home, stream)
+    tenancy = backend.new_stream(home.name, for_capture=True)  # Private, so that nothing else joins the capture.
+    capture = Capture(core, tenancy.stream, home)
+    capture.objects = objects
+    roots = roots_of(step.fn, [*step.carried, *step.args])
+    before, loop = Variables(backend, roots), None
+    entries: list[Entry] = []
+    with Deferred() as interrupts:
+        try:
+            cache.begin_capture(capture)
+            with backend.catching(capture.stream) as catcher, core.serving_cupy(), core.serving_torch():
+                capture.region = region = Region(catcher)
+                with interrupts.allowed():
+                    entries, result = region.record(lambda: _one_round(core, step))
+            capture.objects += catcher.objects
+            after, blocks = Variables(backend, roots | {"result": result}), cache.made_in(capture)
+            entries = forward_copies(entries, {block.address for block in blocks})
+            loop = backend.build_loop(entries, capture.stream, state, len(captures) == 1)
+        finally:
+            cache.end_capture(capture)
+            cache.hold([block for block in capture.freed if touches(entries, block.addresses)], capture.blocks)
+            cache.release(capture.freed)
+            if loop is None:  # The traceback must not keep the memory.
+                result = None
+                capture.objects.clear()
+                cache.release(capture.blocks)
+        holdings = Holdings(cache, capture, entries, loop)
+        made = [block.addresses for block in blocks] + catcher.memory
+        outputs = {name: x for name, x in after.bindings.items() if any(x.spans[-1].start in span for span in made)}
+        for header in {x.header for x in outputs.values() if any(x.header in span for span in made)}:
+            clear(core, header, HEADER_BYTES, home)  # Until a round has written it, such a Vector is empty.
+        backend.order(home, capture.stream)  # The graph's upload is on the private stream.
+        holdings.used_until(backend.record_event(home))
+        core.graphs.add(holdings)
+    may_fault = any(work.may_fault for work in works_of(entries))
+    rebound = after.rebound_since(before, entries)
+    return Recorded(holdings, result, may_fault, rebound, made, outputs, capture.tensors, list(region.graphs))
+
+
+def _one_round(core: PoolCore, step: Step) -> Any:
+    backend = core.backend
+    carried = [backend.unread(x) if isinstance(x, backend.array_type) else x for x in step.carried]
+    result = step.fn(*carried, *step.args)
+    if step.carry is None:
+        return result
+    assign(backend, step.carry, result)
+    return step.carry
