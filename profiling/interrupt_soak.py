@@ -50,7 +50,7 @@ def run(interrupts: int, seed: int) -> list[str]:
     caught, swallowed, lost, place = 0, 0, [], []
 
     def interrupt(number: int, frame: Any) -> None:
-        place[:] = [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)][:4]
+        place[:] = [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)][1:4]
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)

@@ -12,6 +12,7 @@ from cuda.bindings import driver as cu
 from rmm.pylibrmm.stream import Stream
 
 from poolalgo.backends.cuda.driver import is_ready, relaxed
+from poolalgo.backends.interrupts import Deferred
 from poolalgo.backends.streams import DeviceEvent, StreamState
 from poolalgo.memory.arena import ADDRESS_SPACE
 from poolalgo.memory.sizes import ALIGNMENT
@@ -37,7 +38,8 @@ class OnStream:
 
 def allocate(resource: Any, size: int, stream: StreamState) -> int:
     try:
-        return relaxed(resource.allocate, size, Stream(stream))
+        with Deferred():  # RMM runs Python code to report a failure, and would drop an interrupt that landed there.
+            return relaxed(resource.allocate, size, Stream(stream))
     except (MemoryError, RuntimeError):
         is_ready(relaxed(cu.cuStreamQuery, stream.driver))  # RMM takes a lost context for a lack of memory.
         raise
