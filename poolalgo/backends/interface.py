@@ -100,9 +100,13 @@ class Backend(abc.ABC):
     def foreign_stream(self, stream: Any) -> StreamState:
         """The state of another library's stream."""
 
+    def torch_stream(self) -> StreamState | None:
+        """PyTorch's current stream, if it has started."""
+        return None
+
     def current_streams(self) -> set[StreamState]:
         """The current streams of all libraries that `making_current` switches."""
-        return {self.current_stream()}
+        return {self.current_stream(), self.torch_stream() or self.current_stream()}
 
     @abc.abstractmethod
     def making_current(self, stream: StreamState) -> AbstractContextManager[Any]: ...

@@ -14,6 +14,7 @@ from poolalgo.graphs.region import Region
 from poolalgo.graphs.variables import Binding, Name, Variables, roots_of
 from poolalgo.memory.holdings import Holdings
 from poolalgo.memory.pool import PoolCore
+from poolalgo.planning.op import Op
 from poolalgo.storage import HEADER_BYTES
 
 
@@ -51,8 +52,6 @@ class Recorded(NamedTuple):
 def record(core: PoolCore, home: StreamState, step: Step, state: int, objects: list[Any]) -> Recorded:
     """`state` is the address of the loop's state. `objects` are kept until the last replay has ended."""
     backend, cache = core.backend, core.cache
-    for stream in backend.current_streams() - {backend.current_stream()}:  # PyTorch's.
-        core.run_after(home, stream)
     tenancy = backend.new_stream(home.name, for_capture=True)  # Private, so that nothing else joins the capture.
     capture = Capture(core, tenancy.stream, home)
     capture.objects = objects
@@ -83,12 +82,20 @@ def record(core: PoolCore, home: StreamState, step: Step, state: int, objects: l
         outputs = {name: x for name, x in after.bindings.items() if any(x.spans[-1].start in span for span in made)}
         for header in {x.header for x in outputs.values() if any(x.header in span for span in made)}:
             clear(core, header, HEADER_BYTES, home)  # Until a round has written it, such a Vector is empty.
+        if _may_use_tensors(core, capture, entries) and (theirs := backend.torch_stream()):
+            core.run_after(home, theirs)
         backend.order(home, capture.stream)  # The graph's upload is on the private stream.
         holdings.used_until(backend.record_event(home))
         core.graphs.add(holdings)
     may_fault = any(work.may_fault for work in works_of(entries))
     rebound = after.rebound_since(before, entries)
     return Recorded(holdings, result, may_fault, rebound, made, outputs, capture.tensors, list(region.graphs))
+
+
+def _may_use_tensors(core: PoolCore, capture: Capture, entries: Sequence[Entry]) -> bool:
+    arrays = (x for x in capture.objects if isinstance(x, core.backend.array_type))
+    is_foreign = any(not isinstance(work, Op) for work in works_of(entries))
+    return is_foreign or any(core.backend.tensor_behind(x) is not None for x in arrays)
 
 
 def _one_round(core: PoolCore, step: Step) -> Any:

@@ -54,7 +54,7 @@ def test_a_graph_keeps_what_opaque_work_uses(pool, use):
         "memset": lambda x: (pa.copy(pa.arange(100), out=out), x.data.memset_async(1, x.nbytes)),
         "address": lambda x: kernel(1, 100, (pa.pointer(x), out)),
     }[use]
-    graph = pa.capture(lambda: step(operands.pop()) and None)
+    graph = pa.capture(lambda: [step(operands.pop())].clear())
     others = [pa.zeros(100, "i8") for _ in range(4)]
     graph.replay()
     assert_same(pa.to_host((out, *others)), (np.arange(100), *[np.zeros(100, "i8")] * 4))
@@ -68,9 +68,9 @@ def test_a_vector_cannot_move_while_cupys_recorded_work_uses_its_data(pool):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("cache_size", "is_warm"), [(16, True), (16, False), (0, False)])
-def test_a_graph_keeps_its_fft_plans(pool, cache_size, is_warm):
-    cupy, data, (t,) = pool.xp, np.random.default_rng(0).random(10007) + 0j, counters(1)
+@pytest.mark.parametrize(("cache_size", "is_warm", "n"), [(16, True, 10007), (16, False, 1 << 14), (0, False, 1 << 14)])
+def test_a_graph_keeps_its_fft_plans(pool, cache_size, is_warm, n):
+    cupy, data, (t,) = pool.xp, np.random.default_rng(0).random(n) + 0j, counters(1)
     x, out, cache = pa.asarray(data), pa.zeros(len(data), "c16"), cupy.fft.config.get_plan_cache()
     cache.clear()
     cache.set_size(cache_size)
@@ -79,8 +79,8 @@ def test_a_graph_keeps_its_fft_plans(pool, cache_size, is_warm):
             cupy.fft.fft(x)
         graph = pa.capture(lambda: pa.cond(is_multiple(t, 2), lambda: cupy.copyto(out, cupy.fft.fft(x))))
         assert (cache.get_size(), cache.get_curr_size()) == (cache_size, min(cache_size, 1))
-        for n in range(17):
-            cupy.fft.fft(x[: 2**8 + 2**8 * n])
+        for size in range(1, 18):
+            cupy.fft.fft(x[: size << 8])
         gc.collect()
         graph.replay(2)
         np.testing.assert_allclose(pa.to_host(out), np.fft.fft(data), atol=1e-8)
@@ -215,3 +215,20 @@ def test_a_call_inside_pytorchs_capture_is_refused(pool):
                 call()
     theirs.replay()
     assert (x.item(), number(t)) == (1, 0)
+
+
+@pytest.mark.gpu
+@with_torch
+@pytest.mark.parametrize("step", [lambda x: pa.reduce(x), lambda x: x.sum()])
+def test_a_graph_follows_the_stream_on_which_pytorch_made_its_tensors(pool, step):
+    import torch
+
+    x, ours = torch.zeros(100, device="cuda"), pa.Stream()
+    pa.capture(step, x).run(1)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(400_000_000)
+        x += 1
+        graph = pa.capture(step, x, stream=ours)
+    graph.replay(stream=ours)
+    ours.synchronize()
+    assert float(graph.result) == 100

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import sys
 from typing import Any
 
 import cupy
@@ -54,7 +53,7 @@ def adopt(gpu: CudaStreams, name: str, x: Any, stream: StreamState, written: boo
             return None
         gpu.check_device(name, x.device.index)
         array = gpu.view(*tensor_layout(name, x), owner=x.detach())
-        producer = gpu.torch_stream(sys.modules["torch"])
+        producer = gpu.torch_stream()
     elif _uses_dlpack(x):
         kind, ordinal = x.__dlpack_device__()
         if kind not in (_DLPACK_CUDA, _DLPACK_MANAGED):

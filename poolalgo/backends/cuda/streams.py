@@ -108,7 +108,9 @@ class CudaStreams(Backend):
             f"stream={stream!r} is not a stream: pass one from poolalgo, CuPy, PyTorch, Numba, RMM or cuda.core"
         )
 
-    def torch_stream(self, torch: Any) -> StreamState:
+    def torch_stream(self) -> StreamState | None:
+        if (torch := _torch_in_use()) is None:
+            return None
         stream = torch.cuda.current_stream(self.device)
         native = get_current_stream(self.device)
         return self.current_stream() if stream.cuda_stream == native.ptr else self.foreign_stream(stream)
@@ -138,7 +140,7 @@ class CudaStreams(Backend):
     def _torch_side_handle(self) -> int:
         """PyTorch's current stream; 0 for the default one, or if it has not started."""
         if self._torch_handle is None:
-            if (torch := torch_in_use()) is None:
+            if (torch := _torch_in_use()) is None:
                 return 0
             self._torch_handle = unofficial.torch_stream_handle(torch)
         return self._torch_handle(self.device)
@@ -146,8 +148,7 @@ class CudaStreams(Backend):
     def side_stream(self, stream: StreamState) -> StreamState | None:
         if not (handle := self._torch_side_handle()) or handle == stream.handle:
             return None
-        torch = sys.modules["torch"]
-        return None if torch.cuda.is_current_stream_capturing() else self.torch_stream(torch)
+        return None if sys.modules["torch"].cuda.is_current_stream_capturing() else self.torch_stream()
 
     def refuse_torch_capture(self) -> None:
         if self._torch_side_handle() and sys.modules["torch"].cuda.is_current_stream_capturing():
@@ -155,10 +156,6 @@ class CudaStreams(Backend):
                 "PyTorch is capturing a graph on this thread, and this call would run once, outside it: "
                 "record both with poolalgo.capture"
             )
-
-    def current_streams(self) -> set[StreamState]:
-        torch = torch_in_use()
-        return {self.current_stream(), self.torch_stream(torch)} if torch else {self.current_stream()}
 
     @contextlib.contextmanager
     def making_current(self, stream: StreamState) -> Iterator[None]:
@@ -171,7 +168,7 @@ class CudaStreams(Backend):
 
     def with_torch(self, stack: contextlib.ExitStack, block: _TorchBlock) -> None:
         """Enter `block(torch)` on the stack: now, or if PyTorch starts on this thread before the stack is closed."""
-        if torch := torch_in_use():
+        if torch := _torch_in_use():
             stack.enter_context(block(torch))
         elif hasattr(torch := sys.modules.get("torch"), "cuda"):
             self._thread.waiting.append(waiting := (stack, block))
@@ -244,6 +241,6 @@ def _refuse_capture(answer: tuple[Any, Any]) -> NoReturn:
     raise StateError("another library is capturing this stream, and would not hold our memory: use pa.capture")
 
 
-def torch_in_use() -> Any:
+def _torch_in_use() -> Any:
     torch = sys.modules.get("torch")
     return torch if torch is not None and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None
