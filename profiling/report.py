@@ -22,7 +22,13 @@ row with no size in its name has 2^26 items, except `segments/sort/power-law` (2
 inputs stay in the GPU's cache, for every contender alike. All rows run on a stream other than the default one.
 The `eager` rows' inputs lie in poolalgo's pool, and the `foreign` ones' outside it, which costs an event a call.
 "(waits)" marks a call that does not return until the stream has drained, and so cannot go in a graph; "(eager)"
-marks the others that were called one by one from Python."""
+marks the others that were called one by one from Python.
+
+`loop/molecular-dynamics` is one step, with the same kernels on both sides and the neighbour list rebuilt on demand.
+`loop/conjugate-gradients` is a whole solve: the example's, with a `Kernel` for the sparse product, beside
+`cupyx.scipy.sparse.linalg.cg`. poolalgo's side of both is one replay. Under Limits, `loop/round` and
+`loop/skipped-branch` are what the control adds to one-thread kernels that run in a row, and `loop/stop` is the median
+time from the request to an idle device."""
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -65,7 +65,7 @@ def _columns(x: Any) -> list[Any]:
 
 
 def _arrays(x: Any) -> list[Any]:
-    return [*_columns(x), x._rows.count] if isinstance(x, Vector) else [x]
+    return [*_columns(x), x._rows.count, x._rows.dropped] if isinstance(x, Vector) else [x]
 
 
 def _form(x: Any) -> tuple[Any, ...]:

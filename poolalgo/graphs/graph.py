@@ -157,15 +157,10 @@ class Graph:
         if recorded.holdings.loop is None:
             raise StateError("this graph is closed, or its pool is: capture again")
         current_core().backend.check_device("the graph", backend.device)
+        if recorded.rebound and times > 1:
+            raise StateError(recorded.assignments)
         if recorded.rebound and times:
-            problem = (
-                f"the captured function assigns another array to {', '.join(recorded.rebound[:5])}, and a graph does "
-                "not repeat that: every round reads the same old one. Give the state to capture as carry=, or write "
-                "it in place with out="
-            )
-            if times > 1:
-                raise StateError(problem)
-            warnings.warn(f"{problem}. Only graphs that take turns are right like this", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"{recorded.assignments}. Only graphs that take turns are right", RuntimeWarning, 3)
         state = stream_for(backend, stream)
         if while_nonzero is None:
             return state, _ALWAYS, []

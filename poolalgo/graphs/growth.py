@@ -7,6 +7,12 @@ from poolalgo.arrays.vector import Vector
 from poolalgo.backends.loops import touches
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.graphs.recording import Recorded
+from poolalgo.memory.pool import current_core
+
+_STALE_VIEW = (
+    "the step uses a view of a Vector that has to grow, and that view stays on the old memory: "
+    "take `data` inside the step, or use the Vector itself"
+)
 
 
 def check_growing(grow: Any, recorded: Recorded) -> list[Vector]:
@@ -29,11 +35,11 @@ def doubled(vectors: Sequence[Vector], old: Recorded, record: Callable[[], Recor
             vector._check_movable(old.holdings)
             vector._move(2 * vector.capacity, stream)
         new = record()
-        if any(touches(new.holdings.entries, rows.backend.span_of(x)) for rows, columns in places for x in columns):
-            raise StateError(
-                "the step uses a view of a Vector that has to grow, and that view stays on the old memory: "
-                "take `data` inside the step, or use the Vector itself"
-            )
+        spans = [rows.backend.span_of(x) for rows, columns in places for x in columns]
+        if new.rebound or any(touches(new.holdings.entries, span) for span in spans):
+            current_core().backend.wait(new.holdings.last_use, "Graph.run")
+            new.holdings.release()
+            raise StateError(new.assignments if new.rebound else _STALE_VIEW)
     except BaseException:
         for rows, columns in places:
             rows.move_to(columns)

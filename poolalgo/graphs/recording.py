@@ -40,6 +40,15 @@ class Recorded(NamedTuple):
     tensors: list[Any]  # Those that it writes.
     graphs: list[Any]  # Those that it replays.
 
+    @property
+    def assignments(self) -> str:
+        """What is wrong with `rebound`."""
+        return (
+            f"the captured function assigns another array to {', '.join(self.rebound[:5])}, and a graph does not "
+            "repeat that: every round reads the same old one. Give the state to capture as carry=, or write it in "
+            "place with out="
+        )
+
     def makes(self, address: int) -> bool:
         return any(address in span for span in self.made)
 

@@ -13,7 +13,7 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from poolalgo.backends.foreign import is_tensor, span, tensor_layout
+from poolalgo.backends.foreign import span, tensor_layout
 from poolalgo.backends.interface import Backend
 from poolalgo.backends.loops import Entry, touches
 from poolalgo.errors import PoolalgoError
@@ -40,17 +40,15 @@ class Variables:
     def __init__(self, backend: Backend, roots: dict[str, Any]) -> None:
         self.bindings: dict[Name, Binding] = {}
         self._backend = backend
-        self._seen: set[int] = set()
         self._names: set[str] = set()  # Those that the functions so far mention.
-        queue = collections.deque(((0, name), x) for name, x in roots.items())
-        while queue and len(self._seen) < MAX_OBJECTS:
-            name, x = queue.popleft()
+        queue, seen = [((0, name), x) for name, x in roots.items()], set()
+        for name, x in queue:  # It grows meanwhile.
             if binding := self._binding(x):
                 self.bindings[name] = binding
-            elif id(x) not in self._seen:
-                self._seen.add(id(x))
+            elif id(x) not in seen and len(queue) < MAX_OBJECTS:
+                seen.add(id(x))
                 queue += (member for member in self._members(name, x) if type(member[1]) not in _PLAIN)
-        self._is_whole = not queue
+        self._is_whole = len(queue) < MAX_OBJECTS
 
     def rebound_since(self, before: "Variables", entries: Sequence[Entry]) -> list[str]:
         """The variables whose new value a second run of the entries would have to use."""
@@ -70,13 +68,13 @@ class Variables:
 
     def _binding(self, x: Any) -> Binding | None:
         backend, kind = self._backend, type(x)
-        if issubclass(kind, VectorBase):
+        if issubclass(kind, VectorBase) and x._rows.backend is backend:
             rows = x._rows
             arrays = [*(rows.columns[index] for index in x._indices), rows.count]
             return Binding(tuple(map(backend.span_of, arrays)), (), backend.address_of(rows.header))
         if issubclass(kind, backend.array_type):
             return Binding((backend.span_of(x),), (x.shape, x.strides, x.dtype))
-        if kind.__module__.startswith("torch") and is_tensor(x) and x.is_cuda == (backend.device != "cpu"):
+        if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())) and x.is_cuda == (backend.device != "cpu"):
             with contextlib.suppress(PoolalgoError):
                 address, shape, dtype, strides = tensor_layout("", x)
                 low, high = span(shape, strides, dtype.itemsize)
@@ -106,7 +104,7 @@ class Variables:
         elif issubclass(kind, type):
             for owner in (owner for owner in x.__mro__ if _is_users(owner.__module__)):
                 yield from (((id(owner), f"{owner.__name__}.{key}"), value) for key, value in list(vars(owner).items()))
-        elif not kind.__module__.startswith("poolalgo."):
+        elif not str(kind.__module__).startswith("poolalgo."):
             yield from (((scope, f"{path}.{key}"), value) for key, value in _attributes(x))
             yield (0, kind.__name__), kind
 
@@ -145,7 +143,7 @@ def _names_in(code: types.CodeType) -> list[str]:
 
 
 def _attributes(x: Any) -> Iterator[tuple[str, Any]]:
-    with contextlib.suppress(AttributeError):
+    with contextlib.suppress(Exception):  # It has none, or is a proxy with nothing behind it.
         yield from list(object.__getattribute__(x, "__dict__").items())
     for owner in (owner for owner in type(x).__mro__ if "__slots__" in vars(owner)):
         for key, slot in vars(owner).items():

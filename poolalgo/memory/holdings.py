@@ -29,7 +29,7 @@ class Holdings:
 
     def uses(self, span: range) -> bool:
         """Whether the recorded work reads or writes there, or the graph holds the block that begins there."""
-        return touches(self.entries, span) or any(block.address == span.start for block in self.blocks)
+        return touches(self.entries, span) or any(block.address == span.start for block in list(self.blocks))
 
     def used_until(self, event: DeviceEvent) -> None:
         self.last_use = event

@@ -20,29 +20,32 @@ from poolalgo.memory.sizes import ALIGNMENT
 _BLOCK = re.compile(r"^(0x[0-9a-f]+): (\d+) B$", re.MULTILINE)
 
 
-class OnStream:
-    """An RMM resource, for calls that are all ordered on the one stream."""
+class OnDevice:
+    """Calls of an RMM resource. With no stream they are ordered on the pool's own."""
 
-    def __init__(self, resource: Any, backend: Any, stream: StreamState) -> None:
-        self._resource, self._stream = resource, stream
+    def __init__(self, resource: Any, backend: Any) -> None:
+        self._resource, self._stream = resource, backend.pool_stream
         self._on_device = backend.xp.cuda.Device(backend.device)  # RMM takes a default stream for the current device's.
 
-    def allocate(self, size: int) -> int:
+    def allocate(self, size: int, stream: StreamState | None = None) -> int:
+        stream, address = stream or self._stream, 0
+        try:
+            # RMM runs Python code to report a failure, and would drop an interrupt that landed there.
+            with self._on_device, Deferred():
+                address = relaxed(self._resource.allocate, size, Stream(stream))
+        except (MemoryError, RuntimeError):
+            with self._on_device:
+                is_ready(relaxed(cu.cuStreamQuery, stream.driver))  # RMM takes a lost context for a lack of memory.
+            raise
+        except KeyboardInterrupt:
+            if address:
+                self.deallocate(address, size, stream)
+            raise
+        return address
+
+    def deallocate(self, address: int, size: int, stream: StreamState | None = None) -> None:
         with self._on_device:
-            return allocate(self._resource, size, self._stream)
-
-    def deallocate(self, address: int, size: int) -> None:
-        with self._on_device:
-            relaxed(self._resource.deallocate, address, size, Stream(self._stream))
-
-
-def allocate(resource: Any, size: int, stream: StreamState) -> int:
-    try:
-        with Deferred():  # RMM runs Python code to report a failure, and would drop an interrupt that landed there.
-            return relaxed(resource.allocate, size, Stream(stream))
-    except (MemoryError, RuntimeError):
-        is_ready(relaxed(cu.cuStreamQuery, stream.driver))  # RMM takes a lost context for a lack of memory.
-        raise
+            relaxed(self._resource.deallocate, address, size, Stream(stream or self._stream))
 
 
 class RmmHeap:
@@ -52,7 +55,7 @@ class RmmHeap:
         everything = rmm.mr.CallbackMemoryResource(lambda size, stream: ALIGNMENT, slice)
         pool = rmm.mr.PoolMemoryResource(everything, ADDRESS_SPACE, ADDRESS_SPACE)
         self.resource = rmm.mr.TrackingResourceAdaptor(pool)
-        untracked = OnStream(pool, backend, backend.pool_stream)
+        untracked = OnDevice(pool, backend)
         self.add, self.remove = untracked.deallocate, untracked.allocate
         self.bytes_out = self.resource.get_allocated_bytes
         relaxed(pool.allocate, ADDRESS_SPACE)

@@ -10,7 +10,6 @@ from typing import Any
 import cupy
 import rmm
 from cuda.bindings import driver as cu
-from rmm.pylibrmm.stream import Stream
 
 from poolalgo import context
 from poolalgo.backends.cuda.driver import check, relaxed
@@ -21,7 +20,7 @@ from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.arena import ADDRESS_SPACE, Arena
 from poolalgo.memory.free_list import Span
 from poolalgo.memory.mapped_arena import MappedArena
-from poolalgo.memory.rmm_heap import OnStream, RmmHeap, allocate
+from poolalgo.memory.rmm_heap import OnDevice, RmmHeap
 from poolalgo.memory.settings import BLOCKS_PER_BIN, Settings
 from poolalgo.memory.sizes import aligned
 from poolalgo.memory.upstream import Upstream, Usage, new_arena
@@ -54,7 +53,6 @@ class RmmUpstream(Upstream):
         self._from_driver = settings.slab is None
         self._driver_pool = None
         self._unlimited = settings.limit is None
-        self._on_device = cupy.cuda.Device(device)  # RMM takes a default stream for the current device's.
         self._previous_level = rmm.get_logging_level()
         rmm.set_logging_level(rmm.level_enum.critical)  # RMM logs each failure, even one that we recover from.
         try:
@@ -62,6 +60,7 @@ class RmmUpstream(Upstream):
         except BaseException:
             rmm.set_logging_level(self._previous_level)
             raise
+        self._calls = OnDevice(self._inner, backend)
         self._recent = rmm.mr.StatisticsResourceAdaptor(
             rmm.mr.FailureCallbackResourceAdaptor(self._inner, self._on_failure)
         )
@@ -81,7 +80,7 @@ class RmmUpstream(Upstream):
                 view.deallocate(view.allocate(settings.size), settings.size)
                 check(cu.cuStreamSynchronize(cu.CU_STREAM_LEGACY))  # From here on any stream may use it.
             return _limited(view, settings.limit)
-        heap, slabs = RmmHeap(backend), OnStream(_upstream(settings), backend, backend.pool_stream)
+        heap, slabs = RmmHeap(backend), OnDevice(_upstream(settings), backend)
         pages = functools.partial(DevicePages, backend)
         self.arena = new_arena(settings, backend.total_memory, heap, slabs, pages)
         pool = _limited(heap.resource, settings.limit if isinstance(self.arena, MappedArena) else None)
@@ -103,12 +102,10 @@ class RmmUpstream(Upstream):
         return pool
 
     def allocate(self, size: int, stream: StreamState) -> int:
-        with self._on_device:
-            return allocate(self._inner, size, stream)
+        return self._calls.allocate(size, stream)
 
     def deallocate(self, address: int, size: int, stream: StreamState) -> None:
-        with self._on_device:
-            relaxed(self._inner.deallocate, address, size, Stream(stream))
+        self._calls.deallocate(address, size, stream)
 
     def usage(self) -> Usage:
         direct = self.resource.allocation_counts
@@ -145,7 +142,8 @@ class RmmUpstream(Upstream):
         if self._driver_pool is not None:
             _keep_unused(self._driver_pool, 0)
         self._on_failure.make_room = functools.partial(_grow_after_closing, self.arena, self._bins)
-        release = functools.partial(_release, self._on_device, self._inner, outliving, self.arena, self._driver_pool)
+        device = cupy.cuda.Device(self._device)
+        release = functools.partial(_release, device, self._inner, outliving, self.arena, self._driver_pool)
         # The callback lives as long as `resource`, which other libraries' buffers keep as well as this object.
         weakref.finalize(self._on_failure, _retire, self._device, release).atexit = False
 

@@ -8,6 +8,8 @@ from contextlib import closing, suppress
 from statistics import median
 from typing import Any
 
+import cupy
+
 import poolalgo as pa
 from profiling import timing
 from profiling.model import Figure, Gauge
@@ -63,22 +65,24 @@ def skipped_branch() -> list[Figure]:
 
 
 def stop_time(graph: pa.Graph, stop: Callable[[], object]) -> float:
-    """Microseconds from `stop`, on a second thread, until that sees the device idle."""
-    stream, seconds = pa.current_stream(), []
+    """Microseconds on the device's clock from `stop`, on a second thread, to the end of the replay."""
+    busy, idle = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
 
     def watch() -> None:
         time.sleep(0.01)
-        start = time.perf_counter()
-        stop()
-        while not stream.done():
+        end.record(busy)
+        start.record(idle)
+        while not start.done:
             pass
-        seconds.append(time.perf_counter() - start)
+        stop()
 
     (thread := threading.Thread(target=watch)).start()
     with suppress(KeyboardInterrupt):
         graph.run(10**7)
     thread.join()
-    return seconds[0] * 1e6
+    end.synchronize()
+    return cupy.cuda.get_elapsed_time(start, end) * 1000
 
 
 def stops() -> list[Figure]:

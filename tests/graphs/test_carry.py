@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import pickle
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -336,3 +337,24 @@ def test_after_the_capture_a_result_is_an_ordinary_array(pool):
     assert (int(total), total.item(), bool(total), (rest * 2).tolist()) == (6, 6, True, [14, 12, 10, 8])
     assert type(rest + 1) is type(pickle.loads(pickle.dumps(rest))) is pool.xp.ndarray
     assert repr(rest) == "array([7, 6, 5, 4])"
+
+
+def test_a_vectors_old_counts_may_be_carried_on():
+    v, (count, dropped) = pa.Vector(2, "i8", on_overflow="drop"), counters(2)
+    v.extend([1, 2, 3, 4, 5])
+    pa.capture(lambda v, *_: (pa.nonzero(pa.full(1, 1)), v.count, v.dropped), carry=(v, count, dropped)).replay()
+    assert list(map(number, (v.count, count, dropped))) == [1, 2, 3]
+
+
+def test_looking_for_assignments_runs_none_of_the_users_code():
+    class Hostile:
+        def __getattribute__(self, name):
+            raise AssertionError(name)
+
+        __eq__ = __repr__ = __iter__ = __getattribute__
+        __hash__ = object.__hash__
+
+    (t,), endless = counters(1), [[object() for _ in range(1000)] for _ in range(100)]
+    endless.append(endless)
+    graph = pa.capture(lambda *_: bump(t), Hostile(), {Hostile(): Hostile()}, endless, weakref.proxy(Hostile()))
+    assert graph.run(3) == number(t) == 3

@@ -233,3 +233,14 @@ def test_what_cannot_grow_is_refused_before_any_round():
             graph.run(3, **options)
     other.close()
     assert number(t) == 0
+
+
+def test_an_assignment_that_only_the_second_recording_shows_is_refused():
+    v, s = single_item(), types.SimpleNamespace(total=None)
+
+    def step():
+        doubling(v)()
+        s.total = pa.reduce(v, init=s.total)
+
+    with pytest.raises(pa.StateError, match=r"s\.total.*carry="):
+        pa.capture(step).run(5, grow=v)

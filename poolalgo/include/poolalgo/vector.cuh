@@ -21,14 +21,15 @@ struct row_source {
   // The first of `rows` new rows, some of which may lie past the capacity.
   POOLALGO_DEVICE i64 take(int rows) const {
     const i64 first = atomicAdd(reinterpret_cast<u64*>(count), static_cast<u64>(rows));
-    if (first < 0) {
-      faults.note(fault::negative_count, first);
-    } else if (first > capacity - rows) {
+    const bool is_negative = first<0, overflows = first> capacity - rows;
+    if (overflows && !is_negative) {
       // Whoever overshoots pulls the count back, and never below the capacity, so no row is handed out twice.
       atomicMin(count, capacity);
       const i64 lost = rows - larger(capacity - first, 0ll);
       if (dropped != nullptr) atomicAdd(reinterpret_cast<u64*>(dropped), static_cast<u64>(lost));
-      if (raises) faults.note(fault::overflow, first + rows, capacity);
+    }
+    if (is_negative || (overflows && raises)) {
+      faults.note(is_negative ? fault::negative_count : fault::overflow, is_negative ? first : first + rows, capacity);
     }
     return first;
   }

@@ -54,13 +54,16 @@ struct fault_log {
     const u64 ours = loop != nullptr ? 1 : launch + 1;
     if (*static_cast<volatile u64*>(claim) == ours || atomicExch(claim, ours) == ours) return;
     fault_record noted{static_cast<u64>(kind) | site << 8, value, bound, 0, 0};
+    fault_record* to = record;
     if (loop != nullptr) {
       loop->turns = larger(turn, 1ll);
-      noted.round = smaller(replay->rounds + replay->turns, replay->times);
-      noted.run = replay->run;
-      replay->first = noted;
+      volatile loop_progress& in = *replay;  // Word by word, or the user's small kernels would need more registers.
+      in.first.kind_and_site = noted.kind_and_site, in.first.value = value, in.first.bound = bound;
+      in.first.round = noted.round = smaller<i64>(in.rounds + in.turns, in.times);
+      in.first.run = noted.run = in.run;
+      to = in.record;
     }
-    noted.publish(loop != nullptr ? replay->record : record);
+    noted.publish(to);
   }
 };
 

@@ -9,7 +9,6 @@ namespace poolalgo::detail {
 
 inline constexpr u64 quick_round_ns = 30'000;  // Longer rounds gain little from unrolling, and would delay a cancel.
 inline constexpr u64 poll_ns = 200'000;        // Reading the mailbox crosses the bus, which takes a microsecond.
-inline constexpr u64 single_poll_ns = 20'000;
 
 // True if the `size` bytes at `address` have any bit of `mask` set.
 struct flag {
@@ -67,6 +66,7 @@ POOLALGO_DEVICE u64 nanoseconds() {
 
 POOLALGO_DEVICE bool user_goes_on(const loop_settings& settings, bool has_run) {
   bool goes_on = settings.condition.holds(has_run);
+#pragma unroll 1
   for (i64 i = 0; i < settings.limit_count; ++i) goes_on &= *settings.limits[i].count <= settings.limits[i].most;
   return goes_on;
 }
@@ -137,7 +137,7 @@ POOLALGO_DEVICE void next_turn(loop_state* state, i64 done) {
 // Ahead of a single round with no WHILE node around it, whose kernels return at once if it is not to run.
 POOLALGO_DEVICE void only_turn(loop_state* state) {
   loop_state now = *state;
-  const bool runs = plan_trip(state, now, 1, pace::any, true, single_poll_ns);
+  const bool runs = plan_trip(state, now, 1, pace::any, true, poll_ns);
   report(state, now, state->progress.rounds = runs);
 }
 
