@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from poolalgo.arrays import checks
-from poolalgo.arrays.creation import asarray
 from poolalgo.arrays.transfers import fetch
+from poolalgo.arrays.uploads import bytes_of
 from poolalgo.arrays.vector import Vector
 from poolalgo.backends.faults import LoopProgress
 from poolalgo.backends.foreign import tell_autograd
@@ -108,17 +108,20 @@ class Graph:
 
                 stack.enter_context(ProgressBar(times, lambda: self.progress))
             stack.enter_context(Deferred(self.cancel))
-            replay = Replay(0, times, flag, 0, len(vectors), self._pinned.address, cancels, 0, 0)
+            replay = Replay(0, times, flag, 0, 0, self._pinned.address, cancels, 0, 0)
             return self._run_growing(state, replay, kept, vectors, stream)
 
     def _run_growing(
         self, state: StreamState, replay: Replay, kept: list[Array], vectors: list[Vector], stream: Any
     ) -> int:
-        backend = self._core.backend
+        core, backend = self._core, self._core.backend
+        limits = core.empty((len(vectors), 2), np.dtype(np.int64), state)  # Now, so that nothing fails after a growth.
+        replay = replay._replace(limits=backend.address_of(limits), limit_count=len(vectors))
         while True:
             counts, halves = tuple(vector.count for vector in vectors), [vector.capacity // 2 for vector in vectors]
-            limits = asarray(np.array([[*map(backend.address_of, counts)], halves], np.int64).T, stream=stream)
-            self._launch(state, replay._replace(limits=backend.address_of(limits)), [*kept, limits])
+            table = np.array([*zip(map(backend.address_of, counts), halves, strict=True)], np.int64)
+            core.staging.upload(bytes_of(table), replay.limits, state)
+            self._launch(state, replay, [*kept, limits])
             words, counts, flags = fetch((self._state, counts, tuple(kept)), stream=stream)._result("Graph.run")
             progress, flag, old = LoopProgress.from_buffer(words), replay.flag, self._recorded
             crowded = [vector for vector, count, half in zip(vectors, counts, halves, strict=True) if count > half]

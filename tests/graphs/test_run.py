@@ -192,20 +192,20 @@ def test_growth_that_runs_out_of_memory_leaves_the_state_whole(pool):
 
 
 def test_running_out_at_each_allocation_of_a_growth_loses_and_leaks_nothing(pool):
-    v = pa.Vector(4, "i8")
-    v.extend(population(2))
+    v = pa.Vector(64, "i8")
+    v.extend(population(6))
     graph = pa.capture(doubling(v))
     pa.current_stream().synchronize()
 
     def grow():
         try:
-            assert_same(pa.to_host(v), population(2))
+            assert_same(pa.to_host(v), population(6))
             return graph.run(1, grow=v)
         finally:
             pa.current_stream().synchronize()
 
     assert fail_each_allocation(pool, grow) == 1
-    assert_same(pa.to_host(v), population(3))
+    assert_same(pa.to_host(v), population(7))
 
 
 def test_a_view_that_would_go_stale_is_refused():

@@ -24,7 +24,7 @@ MIN_TRIPS = 2  # A replay of fewer is not worth the two further WHILE nodes.
 _KIND = cu.CUgraphConditionalNodeType
 _ANY, _SLOW, _QUICK = range(3)  # `pace`
 
-Packers = dict[str, Callable[[Sequence[int]], Any]]
+Packer = Callable[[Sequence[int]], Any]
 
 
 def _value(index: int, type: str = "u64") -> Argument:
@@ -81,10 +81,14 @@ _LAUNCHES = {
 LOOP_SOURCES = [launch.source for launch in _LAUNCHES.values()]
 
 
-@functools.lru_cache(16)
-def _packers(*loaded: kernels.LoadedKernel) -> Packers:
-    pairs = zip(_LAUNCHES.items(), loaded, strict=True)
-    return {name: kernels.packer([launch], [kernel]) for (name, launch), kernel in pairs}
+def _control(table: kernels.KernelTable, name: str) -> Packer:
+    """Each kernel is compiled only once a graph needs it."""
+    return _packer(name, *table.load([_LAUNCHES[name].source], may_wait=False))
+
+
+@functools.lru_cache(64)
+def _packer(name: str, kernel: kernels.LoadedKernel) -> Packer:
+    return kernels.packer([_LAUNCHES[name]], [kernel])
 
 
 def _can_skip(entries: Sequence[Entry]) -> bool:
@@ -113,8 +117,8 @@ def _turns(entries: Sequence[Entry], is_tested: bool) -> int:
 class _Builder:
     """Adds nodes by capturing a stream. A conditional node cannot be copied, so each body is filled in its place."""
 
-    def __init__(self, packers: Packers, stream: StreamState, outermost: int) -> None:
-        self._packers, self._stream, self._outermost = packers, stream, outermost
+    def __init__(self, table: kernels.KernelTable, stream: StreamState, outermost: int) -> None:
+        self._table, self._stream, self._outermost = table, stream, outermost
         self._bodies: list[tuple[Any, Callable[[], None]]] = []
         self._follows_a_kernel = False
 
@@ -185,7 +189,7 @@ class _Builder:
         self._follows_a_kernel = False
 
     def _control(self, name: str, *values: int) -> None:
-        self._launch(self._packers[name](values))
+        self._launch(_control(self._table, name)(values))
 
     def _launch(self, work: Any) -> None:
         work(self._stream) if callable(work) else kernels.launch_early(work, self._stream, self._follows_a_kernel)
@@ -212,8 +216,7 @@ class CudaLoop:
         self._can_skip = _can_skip(entries)
         self._turns = {_Form.COUNTED: _turns(entries, False), _Form.TESTED: _turns(entries, True)}
         self._executables: dict[_Form, Any] = {}
-        packers = _packers(*table.load(LOOP_SOURCES, may_wait=False))
-        self._set_loop, builder = packers["set_loop"], _Builder(packers, stream, state)
+        self._set_loop, builder = _control(table, "set_loop"), _Builder(table, stream, state)
         forms: dict[_Form, Callable[[], None]] = {
             _Form.SINGLE: lambda: builder.single(entries) if self._can_skip else builder.entries(entries, state),
             _Form.STEPWISE: lambda: builder.loop(entries, 1, False),
