@@ -7,13 +7,14 @@ from poolalgo.algorithms.expand import expand
 from poolalgo.algorithms.histogram import bincount, histogram
 from poolalgo.algorithms.indexing import gather, scatter
 from poolalgo.algorithms.merge import merge, merge_by_key, searchsorted
+from poolalgo.algorithms.random import Random
 from poolalgo.algorithms.reduce import argmax, argmin, reduce
 from poolalgo.algorithms.runs import reduce_by_key, run_length_encode, scan_by_key, unique
 from poolalgo.algorithms.scan import offsets, scan
 from poolalgo.algorithms.select import nonzero, partition, select
 from poolalgo.algorithms.sort import argsort, sort, sort_by_key
 from poolalgo.algorithms.top_k import top_k
-from poolalgo.algorithms.transform import transform
+from poolalgo.algorithms.transform import mapped, transform
 from poolalgo.arrays.creation import arange, asarray, copy, empty, from_pointer, full, pointer, zeros
 from poolalgo.arrays.filling import fill
 from poolalgo.arrays.transfers import Future, fetch, to_host
@@ -33,6 +34,7 @@ from poolalgo.errors import (
     StateError,
     Timeout,
 )
+from poolalgo.expressions.loops import for_range
 from poolalgo.graphs.control import cond, repeat, require
 from poolalgo.graphs.graph import Graph, capture
 from poolalgo.memory.pool import Pool, configure, current_pool
@@ -55,6 +57,7 @@ __all__ = [
     "OutOfMemory",
     "Pool",
     "PoolalgoError",
+    "Random",
     "StateError",
     "Stats",
     "Stream",
@@ -77,11 +80,13 @@ __all__ = [
     "expand",
     "fetch",
     "fill",
+    "for_range",
     "from_pointer",
     "full",
     "gather",
     "get_include",
     "histogram",
+    "mapped",
     "merge",
     "merge_by_key",
     "nonzero",

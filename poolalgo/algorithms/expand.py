@@ -9,6 +9,7 @@ from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.scan import offsets_on_host, plan_offsets
 from poolalgo.arrays.checks import whole_number
 from poolalgo.arrays.vector import ArrayCall
+from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.planning.operands import Form, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan, Truncated
 
@@ -22,7 +23,7 @@ def expand(counts: Any, capacity: int, *, dtype: Any = None, out: Any = None, st
     """Vectors `(owner, rank)` with `counts[i]` items for each `i`: their owner is `i`, and their ranks count from 0."""
     capacity = whole_number("expand: capacity", capacity)
     call = ArrayCall("expand", stream)
-    call.table("counts", counts)
+    call.table("counts", counts, COMPUTED)
     call.length(capacity)
     return call.run(_expand, out, dtype, parts=2)
 

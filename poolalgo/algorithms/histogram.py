@@ -14,8 +14,9 @@ from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, c_name, is_float, is_mixed_64
 from poolalgo.backends.faults import Fault
 from poolalgo.dispatch.call import is_scalar
+from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentError
-from poolalgo.planning import moves
+from poolalgo.planning import computed, moves
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -37,8 +38,8 @@ def bincount(
     if type(length) is not int or not 0 <= length <= MAX_BINS:
         length = whole_number("bincount: length", length, 0, MAX_BINS)
     call = ArrayCall("bincount", stream)
-    call.table("values", values)
-    call.optional_table("weights", weights)
+    call.table("values", values, COMPUTED)
+    call.optional_table("weights", weights, COMPUTED)
     call.length(length)
     return call.run(_bincount, out, dtype)
 
@@ -48,7 +49,7 @@ def histogram(
 ) -> Any:
     """The counts of numpy.histogram. `bins` is a number of equal bins over `range`, or an array of edges."""
     call = ArrayCall("histogram", stream)
-    call.table("values", values)
+    call.table("values", values, COMPUTED)
     if is_scalar(bins) or isinstance(bins, str):
         count = whole_number("histogram: bins", bins, 1, MAX_BINS)
         return call.run(_equal_histogram, out, count, take_range(range), dtype)
@@ -140,6 +141,7 @@ def _sum_types(weights: Column | None, result: DType) -> tuple[DType, DType]:
 
 def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argument, table_bytes: int = 0) -> None:
     """Launch the count of `inputs`: values, and perhaps weights. The bins need `table_bytes` of shared memory."""
+    inputs = plan.readable(inputs, inputs.length, in_tiles=True)
     (values, *weights), rows, count = inputs.columns, inputs.length, result.length.capacity
     out = Column(result.dtypes[0], (count,), result.columns[0].address)
     out = out if is_float(out.dtype) else out.bits
@@ -156,14 +158,17 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
 
     width = math.prod(values.row_shape)
     most = rows.capacity * width
-    items = 16 // max(2, *(dtype.itemsize for dtype in inputs.dtypes))  # The bins of 16 items would spill.
-    loads = max(1, min(THREAD_ITEMS // items, MAX_LOADS // len(inputs.columns)))
+    loaded = computed.loaded_dtypes(inputs) or inputs.dtypes
+    items = 16 // max(2, *(dtype.itemsize for dtype in loaded))  # The bins of 16 items would spill.
+    loads = max(1, min(THREAD_ITEMS // items, MAX_LOADS // len(loaded)))
     is_early = items <= 4  # Narrower items take a register each, and leave none for loading the next ones early.
     # A block's counts are 32-bit.
     grid = max(plan.grid(most, BLOCK_ITEMS, MAX_BLOCKS_PER_SM), plan.grid(most, 2**31))
     tuning: list[int | str] = [items, loads, is_early, is_private, c_name(block_sum)]
     launch = plan.kernel("histogram.cuh", "count_bins", grid, THREADS, tuning, MAX_BLOCKS_PER_SM, shared)
     sums = {"slots": slots, "totals": totals, "arrived": arrived, "out": out if is_private else totals}
-    launch(rows=rows, width=width, bins=bins, input=inputs, block_items=BLOCK_ITEMS, **sums, result=sink)
+    launch(
+        rows=rows, width=width, bins=bins, input=computed.reader(inputs), block_items=BLOCK_ITEMS, **sums, result=sink
+    )
     if not is_private and totals is not out:
         moves.convert(plan, result.length, totals, out)

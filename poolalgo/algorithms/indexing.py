@@ -8,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
-from poolalgo.algorithms.operators import UFUNCS, computed_in
+from poolalgo.algorithms.operators import UFUNCS, computed_in, take_combiner
 from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType, is_float, is_number
 from poolalgo.dispatch.call import is_scalar
+from poolalgo.dispatch.signature import COMPUTED, STRIDED
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.planning import moves
+from poolalgo.expressions import lookups
+from poolalgo.expressions.values import tracer_of
+from poolalgo.planning import computed, moves
 from poolalgo.planning.operands import WORD_SIZES, Column, Form, Function, Length, Scalar, Table, check_cast
 from poolalgo.planning.plan import HostVersion, Note, Plan
 
@@ -38,10 +41,15 @@ _ATOMICS = {
 
 
 def gather(table: Any, indices: Any, *, out: Any = None, stream: Any = None) -> Any:
-    """`table[indices]`. An index that is negative or too large is a fault, and gives a row of zeros."""
+    """`table[indices]`. An index that is negative or too large is a fault, and gives a row of zeros.
+
+    In a traced function, the index is one value of the row.
+    """
+    if tracer := tracer_of("gather", indices, out, stream):
+        return lookups.gather(tracer, table, indices)
     call = ArrayCall("gather", stream)
     call.table("table", table)
-    call.table("indices", indices)
+    call.table("indices", indices, COMPUTED)
     return call.run(_gather, out)
 
 
@@ -56,14 +64,14 @@ def scatter(
     if out is None:
         raise ArgumentTypeError("scatter: out is None; give the array or Vector to write into")
     call = ArrayCall("scatter", stream)
-    dtypes = call.table("out", out, strided=True)
-    call.table("indices", indices)
-    scalars = values if isinstance(values, tuple) else (values,) * len(dtypes)
+    dtypes = call.table("out", out, STRIDED)
+    call.table("indices", indices, COMPUTED)
+    scalars = tuple(values) if isinstance(getattr(values, "dtype", values), tuple) else (values,) * len(dtypes)
     if scalars and all(is_scalar(value) or getattr(value, "ndim", None) == 0 for value in scalars):
         for value in scalars:
             call.scalar("values", value)
     else:
-        call.table("values", values)
+        call.table("values", values, COMPUTED)
     if op is None:
         return call.run(_scatter, out)
     name = op if isinstance(op, str) else None
@@ -74,7 +82,7 @@ def scatter(
     for dtype in dtypes:
         if not is_number(dtype) or (is_float(dtype) and name in ("and", "or", "xor")):
             raise ArgumentTypeError(f"scatter: out has dtype {dtype}, which op={op!r} cannot combine: convert it")
-        call.function("op", getattr(np, UFUNCS[name]) if name else op, (_working_dtype(dtype, name),) * 2)
+        take_combiner(call, getattr(np, UFUNCS[name]) if name else op, (_working_dtype(dtype, name),) * 2)
     return call.run(_combine, out, name)
 
 
@@ -85,9 +93,9 @@ class _Indices:
         self._plan = plan
         per_row = math.prod(column.row_shape)
         self._most = rows.capacity * per_row
-        items: dict[str, Any] = {"items": column.flat.bits, "sign_bit": sign_bit(column.dtype), "limit": limit}
-        kind = f"index_list<u{8 * column.dtype.itemsize}>"
-        self.argument = struct(kind, rows=rows, per_row=per_row, **items, faults=plan.faults())
+        items = plan.readable(Table("indices", (column.flat.bits,), rows), rows)
+        members: dict[str, Any] = {"items": computed.reader(items), "sign_bit": sign_bit(column.dtype), "limit": limit}
+        self.argument = struct("index_list<{items}>", rows=rows, per_row=per_row, **members, faults=plan.faults())
 
     def launch(self, function: str, items: int, **arguments: Passable) -> None:
         """A kernel that handles that many `items` for each index."""
@@ -105,7 +113,7 @@ class _Indices:
         for start in range(0, len(narrow), MAX_FUSED_COLUMNS):
             sides = zip(*narrow[start : start + MAX_FUSED_COLUMNS], strict=True)
             values, out = (source.with_columns(side).bits for side in sides)
-            self.launch(function, 1, width=_width(1), values=values, out=out, **options)
+            self.launch(function, 1, width=_width(1), values=computed.reader(values), out=out, **options)
         for a, b in pairs:
             if (size := a.row_bytes) not in WORD_SIZES:
                 words = size // math.gcd(size, 16)
@@ -161,7 +169,8 @@ def _sources(plan: Plan, rows: Length, values: tuple[Any, ...], dtypes: tuple[DT
     """A Column or a Scalar of each dtype."""
     if isinstance(values[0], Scalar):
         return [scalar.cast(dtype) for scalar, dtype in zip(values, dtypes, strict=True)]
-    return [moves.converted(plan, rows, column, dtype) for column, dtype in zip(values[0], dtypes, strict=True)]
+    table = plan.stored(values[0]) if any(values[0].form.row_shapes) else plan.readable(values[0], rows)
+    return [moves.converted(plan, rows, column, dtype) for column, dtype in zip(table, dtypes, strict=True)]
 
 
 def _host_columns(note: Note, out: Any, indices: Any, values: Any) -> Iterator[tuple[NDArray[Any], ...]]:
@@ -235,7 +244,8 @@ def _launch_combine(
     width = math.prod(totals.row_shape)
     grid = places.grid(width, COMBINE_MAX_BLOCKS_PER_SM)
     launch = plan.kernel("scatter_combine.cuh", "scatter_combine", grid, THREADS, tuning, MIN_BLOCKS_PER_SM)
-    launch(indices=places, width=_width(width), values=source, out=totals, function=function)
+    values = computed.reader(Table("values", (source,), Length(0))) if isinstance(source, Column) else source
+    launch(indices=places, width=_width(width), values=values, out=totals, function=function)
 
 
 def _combine_on_host(totals: NDArray[Any], at: NDArray[Any], rows: NDArray[Any], function: Any) -> NDArray[Any]:

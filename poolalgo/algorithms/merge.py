@@ -13,8 +13,11 @@ from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType, is_mixed_64
+from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.planning import moves
+from poolalgo.expressions import lookups
+from poolalgo.expressions.values import tracer_of
+from poolalgo.planning import computed, moves
 from poolalgo.planning.operands import WORD_SIZES, Form, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -53,12 +56,18 @@ def merge_by_key(
 def searchsorted(
     sorted: Any, queries: Any, *, side: str = "left", dtype: Any = None, out: Any = None, stream: Any = None
 ) -> Any:
-    """For each query, how many of the ascending keys are less; with `side="right"`, how many are not greater."""
+    """For each query, how many of the ascending keys are less; with `side="right"`, how many are not greater.
+
+    In a traced function, the query is one value of the row.
+    """
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ArgumentError(f"searchsorted: side={side!r} is unknown; give 'left' or 'right'")
+    if tracer := tracer_of("searchsorted", queries, out, stream):
+        position = lookups.searchsorted(tracer, sorted, queries, side)
+        return position if dtype is None else position.astype(dtype)
     call = ArrayCall("searchsorted", stream)
     call.table("sorted", sorted)
-    call.table("queries", queries)
+    call.table("queries", queries, COMPUTED)
     return call.run(_searchsorted, out, side, dtype)
 
 
@@ -153,8 +162,7 @@ def _common_dtype(key: DType, query: DType) -> DType:
 def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, asked: Any) -> HostVersion:
     shape = queries.columns[0].shape
     _require_alike(keys.require(), queries.require(ndim=range(65)))
-    if any(column.row_shape != shape[1:] or len(column.shape) != len(shape) for column in queries):
-        raise ArgumentError(f"queries has shapes {[column.shape for column in queries]}, and must have one shape")
+    queries.require_one_shape()
     dtypes = [_common_dtype(*pair) for pair in zip(keys.dtypes, queries.dtypes, strict=True)]
     dtype = index_dtype(plan, asked, keys.length.capacity)
     result = plan.result(Form.of(dtype, row_shape=shape[1:]), queries.length, over_any=[queries], is_0d=not shape)
@@ -162,7 +170,7 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, asked: Any
     _limit_columns(keys)
 
     def comparable(table: Table) -> Table:
-        columns = []
+        columns, table = [], plan.stored(table) if any(with_signs) else table
         for column, common, has_signs in zip(table, dtypes, with_signs, strict=True):
             columns += [moves.signs(plan, table.length, column).flat] if has_signs else []
             columns.append(moves.converted(plan, table.length, column, common).flat)
@@ -179,7 +187,8 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, asked: Any
     tuning: list[int | str] = [SEARCH_ITEMS, levels, side == "right", "u32" if keys.length.capacity < 2**32 else "u64"]
     launch = plan.kernel("searchsorted.cuh", "searchsorted", grid, SEARCH_THREADS, tuning, min_blocks_per_sm)
     among = {"sorted_rows": keys.length, "sorted": keys.bits, "order": row_order(keys.dtypes)}
-    launch(**among, rows=queries.length, width=width, queries=queries.bits, out=result.columns[0].flat.bits)
+    source = computed.reader(queries.bits)
+    launch(**among, rows=queries.length, width=width, queries=source, out=result.columns[0].flat.bits)
 
     def on_host(note: Note, *tables: Columns) -> Sequence[Columns]:
         among, wanted = map(comparable_on_host, tables)

@@ -20,11 +20,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolalgo.algorithms.host_operators import HostOperator
-from poolalgo.arrays.vector import ArrayCall, Vector
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, row, struct
 from poolalgo.backends.dtypes import DType, as_dtype, c_name, is_float, is_number, to_word
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.planning.operands import Column, Function, Scalar, Table, check_cast, number
+from poolalgo.planning import computed
+from poolalgo.planning.operands import Column, Function, Length, Scalar, Table, check_cast, number
 from poolalgo.planning.plan import Plan
 
 # By the names that NumPy and `op_name` in C++ share.
@@ -75,8 +76,8 @@ def take_operator(
         if len(wanted) != len(dtypes) or not all(map(is_number, wanted)):
             wanted = dtypes  # The planner refuses the call, and says why.
         types = tuple(map(computed_in, wanted))
-        is_tuple = isinstance(values.dtype if isinstance(values, Vector) else values, tuple)
-        call.function("op", op, (types, types) if is_tuple else types * 2)
+        is_tuple = isinstance(getattr(values, "dtype", values), tuple)
+        take_combiner(call, op, (types, types) if is_tuple else types * 2)
         choice = Choice(None, dtype)
     else:
         error = ArgumentError if isinstance(op, str) else ArgumentTypeError
@@ -90,6 +91,15 @@ def take_operator(
         for _ in dtypes:
             call.scalar("init", init)
     return choice
+
+
+def take_combiner(call: ArrayCall, op: Any, parameters: tuple[Any, ...]) -> None:
+    program = call.function("op", op, parameters)
+    if program.needs_real_rows or {"table", "stream"} & {*program.kinds}:
+        raise ArgumentTypeError(
+            f"{call.name}: op runs in any order and any number of times, so it cannot look up, draw or loop: "
+            "do that in a mapped of the values"
+        )
 
 
 class Operator:
@@ -135,6 +145,11 @@ class Operator:
             only_bits = column.dtype.kind == "b" or (not is_float(into) and column.dtype.itemsize >= into.itemsize)
             columns.append(_retyped(column, _unsigned(column.dtype)) if only_bits else column)
         return values.with_columns(columns)
+
+    def tile_input(self, plan: Plan, values: Table, rows: Length) -> tuple[Argument, tuple[DType, ...]]:
+        """`values` for a single-pass kernel, and the dtypes that its tiles are cut to."""
+        values = plan.readable(self.reading(values), rows, in_tiles=True)
+        return computed.reader(values), computed.tiled_dtypes(values, self.accumulators)
 
     def writing(self, result: Table) -> Table:
         """A table of `dtypes` as the kernel takes it."""

@@ -17,6 +17,7 @@ from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType
+from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentError
 from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
@@ -36,7 +37,7 @@ def reduce_by_key(
     """Vectors `(keys, totals)`, with a row for each run of consecutive equal keys."""
     call = ArrayCall("reduce_by_key", stream)
     call.table("keys", keys)
-    dtypes = call.table("values", values)
+    dtypes = call.table("values", values, COMPUTED)
     parts = tuple(out) if isinstance(out.dtype if isinstance(out, Vector) else out, tuple) else ()
     totals = parts[1] if len(parts) == 2 else None
     choice = take_operator(call, values, dtypes, op, None, dtype, totals, needs_init=False)
@@ -58,7 +59,7 @@ def scan_by_key(
     exclusive = flag("scan_by_key: exclusive", exclusive)
     call = ArrayCall("scan_by_key", stream)
     call.table("keys", keys)
-    dtypes = call.table("values", values)
+    dtypes = call.table("values", values, COMPUTED)
     choice = take_operator(call, values, dtypes, op, init, dtype, out, needs_init=exclusive)
     return call.run(_scan_by_key, out, choice, exclusive)
 
@@ -85,10 +86,10 @@ def _reduce_by_key(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostV
     op = Operator(plan, values, taken, part=1)
     form = Form.of(*op.dtypes, is_tuple=values.is_tuple)
     sink, (firsts, totals) = plan.dynamic_result(rows.capacity, keys.form, form, over=[keys, values])
-    loaded, staged = keys.dtypes + values.dtypes, keys.dtypes + op.accumulators
+    source, dtypes = op.tile_input(plan, values, rows)
+    loaded, staged = keys.dtypes + dtypes, keys.dtypes + op.accumulators
     launch = _kernel(plan, "reduce_runs", rows, loaded, staged, op.accumulators)
-    read, written = op.reading(values), op.writing(totals)
-    launch(source=_heads(keys), op=op, values=read, keys_out=firsts.bits, totals=written, end=sink)
+    launch(source=_heads(keys), op=op, values=source, keys_out=firsts.bits, totals=op.writing(totals), end=sink)
 
     def on_host(note: Note, keys: Columns, values: Columns, *taken: Any) -> list[Columns]:
         host, bounds = op.on_host(taken), _run_bounds(keys)

@@ -16,7 +16,9 @@ from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.faults import Fault
+from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentTypeError
+from poolalgo.planning import computed
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
@@ -43,7 +45,7 @@ def scan(
     The scan starts anew in each of `segments`, or in each row of a 2-D array.
     """
     call = ArrayCall("scan", stream)
-    dtypes = call.table("values", values)
+    dtypes = call.table("values", values, COMPUTED)
     call.optional_table("segments", segments)
     choice = take_operator(call, values, dtypes, op, init, dtype, out)
     return call.run(_scan, out, choice, flag("scan: exclusive", exclusive))
@@ -52,7 +54,7 @@ def scan(
 def offsets(counts: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """The running sums of `counts` from 0, so one longer: the `segments` of those lengths."""
     call = ArrayCall("offsets", stream)
-    call.table("counts", counts)
+    call.table("counts", counts, COMPUTED)
     return call.run(_offsets, out, None if dtype is None else as_dtype(dtype, "offsets: dtype"))
 
 
@@ -64,9 +66,10 @@ def _scan(plan: Plan, values: Table, given: Table | None, *taken: Any) -> HostVe
     row_shape = values.columns[0].row_shape
     result = plan.result(Form.of(*op.dtypes, row_shape=row_shape, is_tuple=values.is_tuple), rows, over_any=[values])
     if segments is None:
-        tiling = _tiling(MIN_BLOCKS_PER_SM, values.dtypes, op.accumulators, op.dtypes)
+        source, loaded = op.tile_input(plan, values, rows)
+        tiling = _tiling(MIN_BLOCKS_PER_SM, loaded, op.accumulators, op.dtypes)
         launch = single_pass(plan, "scan.cuh", "scan", tiling, rows, op.accumulators)
-        launch(rows=rows, op=op, input=op.reading(values), out=op.writing(result), exclusive=exclusive)
+        launch(rows=rows, op=op, input=source, out=op.writing(result), exclusive=exclusive)
     else:
         plan_from_heads(plan, rows, op, values, result, _heads(plan, segments), exclusive)
 
@@ -98,11 +101,11 @@ def plan_from_heads(
 ) -> None:
     """Scan all items of `values`, starting anew where `heads` (see kernels/heads.cuh), which loads `keys`, says."""
     width = math.prod(values.columns[0].row_shape)
-    tiling = _tiling(SEGMENTED_BLOCKS_PER_SM, (*values.dtypes, *keys), op.accumulators, op.dtypes)
+    source, loaded = op.tile_input(plan, values, rows)
+    tiling = _tiling(SEGMENTED_BLOCKS_PER_SM, (*loaded, *keys), op.accumulators, op.dtypes)
     items, carried = Length(rows.capacity * width, rows.counts), [np.dtype(np.uint32), *op.accumulators]
     launch = single_pass(plan, "scan.cuh", "scan_segments", tiling, items, carried)
-    read, written = op.reading(values), op.writing(result)
-    launch(rows=rows, width=width, op=op, input=read, out=written, source=heads, exclusive=exclusive)
+    launch(rows=rows, width=width, op=op, input=source, out=op.writing(result), source=heads, exclusive=exclusive)
 
 
 def scan_on_host(op: Operator, host: HostOperator, columns: Columns, bounds: NDArray[Any], exclusive: bool) -> Columns:
@@ -131,7 +134,9 @@ def _offsets(plan: Plan, counts: Table, asked: DType | None) -> HostVersion:
     (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
     if dtype.kind not in "iu":
         raise ArgumentTypeError(f"{'out' if asked is None else 'dtype'} is {dtype}: offsets need an integer type")
-    sink, (result,) = plan.dynamic_result(rows.capacity + 1, Form.of(dtype), over=[counts], is_vector=bool(rows.counts))
+    sink, (result,) = plan.dynamic_result(
+        rows.capacity + 1, Form.of(dtype), over_any=[counts], is_vector=bool(rows.counts)
+    )
     plan_offsets(plan, counts, result.columns[0], sink)
     return lambda note, counts: [(offsets_on_host(note, counts[0]).astype(dtype),)]
 
@@ -140,9 +145,11 @@ def plan_offsets(plan: Plan, counts: Table, into: Column, sink: Argument | None 
     """Write 0 and the running sums of `counts` to `into`. A negative count is a fault, and counts as 0."""
     plan.faults()
     rows, wide = counts.length, [np.dtype(np.uint64)]
-    tiling = _tiling(MIN_BLOCKS_PER_SM, counts.dtypes, wide, [into.dtype])
+    counts = plan.readable(counts, rows, in_tiles=True)
+    tiling = _tiling(MIN_BLOCKS_PER_SM, computed.tiled_dtypes(counts, wide), wide, [into.dtype])
     launch = single_pass(plan, "scan.cuh", "offsets", tiling, Length(rows.capacity + 1, rows.counts), wide)
-    launch(rows=rows, counts=counts, out=Table("offsets", (into.bits,), rows), end=sink or plan.sink(into.capacity))
+    out = Table("offsets", (into.bits,), rows)
+    launch(rows=rows, counts=computed.reader(counts), out=out, end=sink or plan.sink(into.capacity))
 
 
 def offsets_on_host(note: Note, counts: NDArray[Any]) -> NDArray[np.int64]:

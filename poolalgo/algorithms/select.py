@@ -1,5 +1,6 @@
 """Stable selections."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.tiles import Tiling, count_dtype, single_pass
 from poolalgo.arrays.vector import ArrayCall
-from poolalgo.backends.declarations import Argument, Passable, struct
+from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, as_dtype, is_float
+from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentError
-from poolalgo.planning import moves
-from poolalgo.planning.operands import Form, Function, Length, Table
+from poolalgo.planning import computed, moves
+from poolalgo.planning.operands import Column, Form, Function, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
@@ -20,8 +22,9 @@ STAGED_BYTES = 128  # For each thread, in shared memory. Wider rows go through t
 LOADED_BYTES = 160  # For each thread, in registers.
 MAX_ITEMS = 64
 MIN_WIDTH = 4
+COSTLY_ITEMS = 4  # For each thread, of a costly function.
 
-_TESTED_ROWS, _POSITIONS, _DISCARD = Argument("tested_rows"), Argument("positions"), Argument("discard")
+_DISCARD = Argument("discard")
 
 
 def select(values: Any, where: Any, *, out: Any = None, stream: Any = None) -> Any:
@@ -37,36 +40,34 @@ def partition(values: Any, where: Any, *, out: Any = None, stream: Any = None) -
 def nonzero(mask: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """A Vector of the positions of the items that are not zero, in order."""
     call = ArrayCall("nonzero", stream)
-    call.table("mask", mask)
+    call.table("mask", mask, COMPUTED)
     return call.run(_nonzero, out, None if dtype is None else as_dtype(dtype, "nonzero: dtype"))
 
 
 def _take_selection(name: str, values: Any, where: Any, stream: Any) -> ArrayCall:
     call = ArrayCall(name, stream)
-    dtypes = call.table("values", values)
+    dtypes = call.table("values", values, COMPUTED)
     if callable(where):
         call.function("where", where, dtypes)
     else:
-        call.table("where", where)
+        call.table("where", where, COMPUTED)
     return call
 
 
 def _split(plan: Plan, values: Table, where: Table | Function, sides: int) -> HostVersion:
     rows = plan.rows(values.require_rows(), where)
-    test, tested = _mask_test(where) if isinstance(where, Table) else _function_test(where, values)
     is_direct = values.is_narrow and values.row_bytes <= STAGED_BYTES
-    found = [
-        plan.dynamic_result(rows.capacity, values.form, over=[values if is_direct else None]) for _ in range(sides)
-    ]
-    if not is_direct:
+    values = plan.readable(values, rows) if is_direct and not any(values.form.row_shapes) else plan.stored(values)
+    mask = plan.readable(where, rows) if isinstance(where, Table) else _applied(plan, where, values, rows)
+    read = [values, mask] if is_direct else []
+    found = [plan.dynamic_result(rows.capacity, values.form, over_any=read) for _ in range(sides)]
+    if is_direct:
+        _launch(plan, rows, mask, values.bits.columns, [(sink, result.bits) for sink, (result,) in found])
+    else:
         lists = [plan.scratch_table(Form.of(count_dtype(rows.capacity)), rows) for _ in found]
-        _launch(plan, rows, test, tested, None, [(sink, table) for (sink, _), table in zip(found, lists, strict=True)])
+        _launch(plan, rows, mask, (), [(sink, table) for (sink, _), table in zip(found, lists, strict=True)])
         for (_, (result,)), table in zip(found, lists, strict=True):
             moves.take(plan, result.length, values, table.columns[0], result)
-    elif tested.columns == values.columns and not any(values.form.row_shapes):
-        _launch(plan, rows, test, tested, tested, [(sink, result) for sink, (result,) in found])
-    else:
-        _launch(plan, rows, test, tested, values.bits, [(sink, result.bits) for sink, (result,) in found])
 
     def on_host(note: Note, columns: Columns, where: Any) -> list[Columns]:
         if callable(where):
@@ -78,20 +79,15 @@ def _split(plan: Plan, values: Table, where: Table | Function, sides: int) -> Ho
 
 
 def _nonzero(plan: Plan, mask: Table, asked: DType | None) -> HostVersion:
-    test, tested = _mask_test(mask)
+    mask.single()
     rows = plan.rows(mask)
     dtype = index_dtype(plan, asked, rows.capacity - 1)
     sink, (result,) = plan.dynamic_result(rows.capacity, Form.of(dtype))
-    _launch(plan, rows, test, tested, None, [(sink, result.bits)])
+    _launch(plan, rows, mask, (), [(sink, result.bits)])
     return lambda note, mask: [(np.flatnonzero(mask[0] != 0).astype(dtype),)]
 
 
-def _mask_test(mask: Table) -> tuple[Passable, Table]:
-    dtype = mask.single().dtype
-    return struct("is_set", significant=(1 << 8 * dtype.itemsize - is_float(dtype)) - 1), mask.bits
-
-
-def _function_test(where: Function, values: Table) -> tuple[Passable, Table]:
+def _applied(plan: Plan, where: Function, values: Table, rows: Length) -> Table:
     if len(where.dtypes) != 1:
         raise ArgumentError(f"where returns {len(where.dtypes)} values, and must return one: join them with & or |")
     for index in where.program.reads:
@@ -99,18 +95,23 @@ def _function_test(where: Function, values: Table) -> tuple[Passable, Table]:
             raise ArgumentError(
                 f"where reads a column of shape {values.columns[index].shape}, and can read only 1-D ones: pass a mask"
             )
-    # The compiler drops the loads of the columns that the function ignores, so 2-D ones can stand in their places.
-    return where, values.numbers
+    first, *others = values  # The mask takes its shape from the first, which is not read unless it is 1-D.
+    inputs = [Column(first.dtype, first.shape[:1], first.address), *others]
+    return plan.applied(where, values.with_columns(inputs), rows)
 
 
 def _launch(
-    plan: Plan, rows: Length, test: Passable, tested: Table, moved: Table | None, sides: list[tuple[Argument, Table]]
+    plan: Plan, rows: Length, mask: Table, moved: Sequence[Column], sides: list[tuple[Argument, Table]]
 ) -> None:
-    """Send the rows of `moved`, or their positions for None, to one side or to two."""
-    loaded = [dtype.itemsize for dtype in tested.dtypes + (() if moved is None or moved is tested else moved.dtypes)]
-    items = min(STAGED_BYTES // (moved.row_bytes if moved else 2), LOADED_BYTES // max(sum(loaded), 1), MAX_ITEMS)
+    """Send the rows of `moved`, or their positions if it is empty, to one side or to two."""
+    flag = mask.single()
+    source = mask.with_columns([flag if is_float(flag.dtype) else flag.bits, *moved])
+    loaded = [dtype.itemsize for dtype in computed.loaded_dtypes(source)]
+    staged = sum(column.row_bytes for column in moved) or 2
+    items = min(STAGED_BYTES // staged, LOADED_BYTES // max(sum(loaded), 1), MAX_ITEMS)
+    if computed.is_costly(source):
+        items = min(items, COSTLY_ITEMS if rows.capacity >= COSTLY_ITEMS * THREADS * plan.multiprocessors else 1)
     tiling = Tiling.fitting(THREADS, MIN_BLOCKS_PER_SM, items, max(16 // max(loaded, default=1), MIN_WIDTH))
     kept, *rest = (struct(to.argument.type.replace("columns", "side"), to=to, end=sink) for sink, to in sides)
-    source = _POSITIONS if moved is None else _TESTED_ROWS if moved is tested else moved
     launch = single_pass(plan, "select.cuh", "select", tiling, rows, [count_dtype(rows.capacity)])
-    launch(rows=rows, test=test, tested=tested, moved=source, kept=kept, rest=rest[0] if rest else _DISCARD)
+    launch(rows=rows, input=computed.reader(source, is_inlined=True), kept=kept, rest=rest[0] if rest else _DISCARD)

@@ -6,9 +6,11 @@ import numpy as np
 
 from poolalgo.arrays.filling import fill
 from poolalgo.arrays.uploads import host_data, upload
-from poolalgo.backends.dtypes import DType
+from poolalgo.backends.dtypes import DType, is_number
 from poolalgo.context import captures
 from poolalgo.dispatch.call import Call, is_scalar
+from poolalgo.dispatch.lazy import Mapped
+from poolalgo.dispatch.signature import COMPUTED, STRIDED
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import moves
 from poolalgo.planning.operands import Column, Form, Length, Table, check_cast
@@ -17,25 +19,27 @@ from poolalgo.storage import VectorBase
 
 
 def copy_with(call: Call, x: Any, out: Any) -> Any:
-    call.table("x", _on_device(call, x, out), strided=True)
-    return call.run(_copy, out)
+    call.table("x", _on_device(call, x, out), STRIDED | COMPUTED)
+    return call.run(plan_copy, out)
 
 
-def _copy(plan: Plan, x: Table) -> HostVersion:
+def plan_copy(plan: Plan, x: Table) -> HostVersion:
     dtypes, rows = plan.dtypes(x.dtypes), x.length
-    is_0d = not x.columns[0].shape
-    result = plan.result(x.form._replace(dtypes=dtypes), rows, over=x, is_0d=is_0d)
-    for source, target in zip(x, result, strict=True):
-        if source.dtype == target.dtype:
-            moves.move(plan, rows, source, target)
-        else:
-            moves.convert(plan, rows, _contiguous(plan, rows, source), target)
+    form, is_0d = x.form._replace(dtypes=dtypes), not x.columns[0].shape
+    if _is_one_launch(x := plan.readable(x, rows)):
+        moves.store(plan, rows, x, plan.result(form, rows, over_any=[x], is_0d=is_0d))
+    else:
+        for source, target in zip(x := plan.stored(x), plan.result(form, rows, over=x, is_0d=is_0d), strict=True):
+            if source.dtype == target.dtype:
+                moves.move(plan, rows, source, target)
+            else:
+                moves.convert(plan, rows, _contiguous(plan, rows, source), target)
     return lambda note, x: [tuple(column.astype(dtype) for column, dtype in zip(x, dtypes, strict=True))]
 
 
 def extend_with(call: Call, vector: VectorBase, x: Any) -> None:
     call.table("the Vector", vector)
-    call.table("x", _on_device(call, x, vector), strided=True)
+    call.table("x", _on_device(call, x, vector), STRIDED | COMPUTED)
     call.run(_extend, vector)
 
 
@@ -46,16 +50,27 @@ def _extend(plan: Plan, old: Table, x: Table) -> HostVersion:
     sink, (result,) = plan.dynamic_result(old.length.capacity, old.form, over=[old])
     moves.move_table(plan, old.length, old, result)
     for source, target in zip(x, result, strict=True):
-        if source.dtype != target.dtype:
-            check_cast("x", source.dtype, target.dtype)
-            source = moves.converted(plan, rows, _contiguous(plan, rows, source), target.dtype)
-        moves.move(plan, rows, source, target, after=old.length)
+        check_cast("x", source.dtype, target.dtype)
+    if _is_one_launch(x := plan.readable(x, rows, skips_rows=True)):
+        moves.store(plan, rows, x, result, after=old.length)
+    else:
+        for source, target in zip(plan.stored(x), result, strict=True):
+            if source.dtype != target.dtype:
+                source = moves.converted(plan, rows, _contiguous(plan, rows, source), target.dtype)
+            moves.move(plan, rows, source, target, after=old.length)
     plan.kernel("move.cuh", "commit_sum", 1, 1)(a=old.length, b=rows, to=sink)
 
     def on_host(note: Any, old: Any, x: Any) -> Any:
         return [tuple(np.concatenate([a, b.astype(a.dtype)]) for a, b in zip(old, x, strict=True))]
 
     return on_host
+
+
+def _is_one_launch(x: Table) -> bool:
+    """Whether some columns are computed, and `moves.store` can take them all."""
+    first = x.columns[0]
+    are_alike = all(len(c.shape) == len(first.shape) and c.row_shape == first.row_shape for c in x)
+    return any(c.is_computed for c in x) and are_alike and all(is_number(c.dtype) and not c.strides for c in x)
 
 
 def _describe(form: Form) -> str:
@@ -75,7 +90,7 @@ def _on_device(call: Call, x: Any, target: Any) -> Any:
     wanted = getattr(target, "dtype", None) if is_vector or isinstance(target, call.core.backend.array_type) else None
 
     def column(item: Any, dtype: DType | None) -> Any:
-        if isinstance(item, VectorBase) or call.core.adopt(f"{call.name}: x", item, call.state) is not None:
+        if isinstance(item, VectorBase | Mapped) or call.core.adopt(f"{call.name}: x", item, call.state) is not None:
             return item
         data, dtype = [item] if is_vector and is_scalar(item) else item, None if hasattr(item, "dtype") else dtype
         if call.state not in captures or not is_scalar(item):

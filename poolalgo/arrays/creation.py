@@ -14,6 +14,7 @@ from poolalgo.backends.dtypes import DType, as_dtype, is_float, is_number
 from poolalgo.backends.interface import Array, Shape
 from poolalgo.context import stream_for
 from poolalgo.dispatch.call import is_scalar
+from poolalgo.dispatch.lazy import Mapped
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
 from poolalgo.planning import moves
@@ -41,7 +42,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, stream: Any = None) 
     call = ArrayCall("full", stream)
     call.scalar("fill_value", fill_value)
     if dtype is None:
-        dtype = np.result_type(fill_value) if is_scalar(fill_value) else call.arrays[0].dtype
+        dtype = np.result_type(fill_value) if is_scalar(fill_value) else call.signature[0][3][0]
     shape = as_shape(shape)
     call.length(shape[0] if shape else 1)
     return call.run(_full, None, shape[1:], not shape, as_dtype(dtype))
@@ -95,6 +96,7 @@ def asarray(x: Any, dtype: Any = None, *, stream: Any = None) -> Array:
     backend = core.backend
     state = stream_for(backend, stream)
     dtype = None if dtype is None else as_dtype(dtype)
+    x = copy(x, stream=stream) if isinstance(x, Mapped) else x
     adopted = None if isinstance(x, Vector) else core.adopt("asarray: x", x, state)
     if adopted is None or not backend.is_on_device(adopted[0]):
         return upload(core, x, dtype, state)

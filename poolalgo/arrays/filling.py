@@ -8,6 +8,7 @@ from poolalgo.backends.declarations import row
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import captures
 from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.signature import STRIDED
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import PoolCore
 from poolalgo.planning import moves
@@ -21,12 +22,12 @@ _BYTE = np.dtype(np.uint8)
 def fill(out: Any, value: Any, *, stream: Any = None) -> None:
     """Write a number or a 0-d array into every item. For several columns it may be a tuple, with one for each."""
     call = Call("fill", stream)
-    width = len(call.table("out", out, strided=True))
+    width = len(call.table("out", out, STRIDED))
     _take_numbers(call, "value", value if isinstance(value, tuple) else (value,) * width, width)
-    call.run(_fill, out)
+    call.run(plan_fill, out)
 
 
-def _fill(plan: Plan, old: Table, *values: Scalar) -> HostVersion:
+def plan_fill(plan: Plan, old: Table, *values: Scalar) -> HostVersion:
     rows = old.length
     result = plan.result(old.form, rows, over=old, is_0d=not old.columns[0].shape)
     for column, value in zip(result, values, strict=True):
@@ -35,7 +36,7 @@ def _fill(plan: Plan, old: Table, *values: Scalar) -> HostVersion:
 
 
 def append_with(call: Call, vector: VectorBase, items: Any) -> None:
-    width = len(call.table("the Vector", vector, strided=True))
+    width = len(call.table("the Vector", vector, STRIDED))
     _take_numbers(call, "row", items if isinstance(items, tuple) else (items,), width)
     call.run(_append, vector)
 

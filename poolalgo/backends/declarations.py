@@ -80,41 +80,63 @@ def _parameters(header: str, function: str) -> list[str]:
     return re.findall(r"(\w+)(?:,|$)", re.sub("<[^>]*>", "", declared))
 
 
-def entry_point(
-    header: str,
-    function: str,
-    arguments: dict[str, Passable],
-    tuning: Sequence[int | str] = (),
-    bounds: tuple[int, int] = (1, 1),
-    prologue: Argument | None = None,
-) -> tuple[Source, list[Word]]:
-    """A kernel that runs `prologue` and calls a device function, and the words of its one parameter.
+class Invocation(NamedTuple):
+    """A call of `function<tuning...>` of kernels/`header`."""
 
-    `bounds` are its threads, and the blocks that must fit on a multiprocessor.
+    header: str
+    function: str
+    arguments: dict[str, Argument]
+    tuning: Sequence[int | str] = ()
+    is_single: bool = False  # Whether only the grid's first thread makes it.
+    follows_barrier: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        header: str,
+        function: str,
+        arguments: dict[str, Passable],
+        tuning: Sequence[int | str] = (),
+        is_single: bool = False,
+    ) -> "Invocation":
+        names = _parameters(header, function)
+        assert set(names) == set(arguments), f"{function} takes {names}, and got {list(arguments)}"
+        return cls(header, function, {name: as_argument(arguments[name]) for name in names}, tuning, is_single)
+
+    def statement(self, index: int) -> str:
+        """Its arguments are the members of `in` that end in `index`."""
+        values = ", ".join(f"in.{name}_{index}" if a.words else f"{a.type}{{}}" for name, a in self.arguments.items())
+        constants = ", ".join(str(value).lower() if isinstance(value, bool) else str(value) for value in self.tuning)
+        before = "__syncthreads(); " * self.follows_barrier + "if ((blockIdx.x | threadIdx.x) == 0) " * self.is_single
+        return f"  {before}poolalgo::detail::{self.function}{f'<{constants}>' if constants else ''}({values});"
+
+
+def entry_point(
+    invocations: Sequence[Invocation], bounds: tuple[int, int] = (1, 1), can_skip: bool = False
+) -> tuple[Source, list[Word]]:
+    """A kernel that makes these calls in turn, and the words of its one parameter.
+
+    `bounds` are its threads, and the blocks that must fit on a multiprocessor. With `can_skip` the first call is a
+    count update, whose `fault_log` says whether the loop around the kernel has ended.
     """
-    names = _parameters(header, function)
-    assert set(names) == set(arguments), f"{function} takes {names}, and got {list(arguments)}"
-    passed = {name: as_argument(arguments[name]) for name in names}
-    values = ", ".join(f"in.{name}_" if a.words else f"{a.type}{{}}" for name, a in passed.items())
-    passed = passed if prologue is None else {"prologue": prologue, **passed}
+    passed = {f"{name}_{index}": a for index, each in enumerate(invocations) for name, a in each.arguments.items()}
     whole = _joined("arguments", list(passed.values()))
-    members = " ".join(f"{a.type} {name}_;" for name, a in passed.items() if a.words)
-    constants = ", ".join(str(value).lower() if isinstance(value, bool) else str(value) for value in tuning)
+    members = " ".join(f"{a.type} {name};" for name, a in passed.items() if a.words)
+    name = "poolalgo_" + ([each for each in invocations if not each.is_single] or invocations)[-1].function
+    headers = [each.header for each in invocations] + ["traced.cuh"] * bool(whole.definitions)
     lines = [
-        f"#include <poolalgo/kernels/{header}>",
-        "#include <poolalgo/kernels/ufuncs.cuh>" if whole.definitions else "",
+        *(f"#include <poolalgo/kernels/{header}>" for header in dict.fromkeys(headers)),
         "namespace poolalgo::detail {",
         *dict.fromkeys(whole.definitions),
         f"struct arguments {{ {members} }};",
         f"static_assert(sizeof(arguments) == {8 * len(whole.words)});",
         "}",
         "using namespace poolalgo::detail;",
-        f'extern "C" __global__ void __launch_bounds__{bounds}',
-        f"poolalgo_{function}(const __grid_constant__ arguments in) {{",
+        f'extern "C" __global__ void __launch_bounds__{bounds} {name}(const __grid_constant__ arguments in) {{',
         *dict.fromkeys(whole.checks),
         "  follow_previous_launch();",
-        "  if (in.prologue_.to.faults.is_skipped()) return;\n  in.prologue_.run();" if prologue else "",
-        f"  poolalgo::detail::{function}{f'<{constants}>' if constants else ''}({values});",
+        "  if (in.update_0.to.faults.is_skipped()) return;" * can_skip,
+        *(each.statement(index) for index, each in enumerate(invocations)),
         "}",
     ]
-    return Source("\n".join(lines), f"poolalgo_{function}"), list(whole.words)
+    return Source("\n".join(lines), name), list(whole.words)

@@ -27,6 +27,7 @@ class Fault(enum.IntEnum):
     EDGES = 6
     BITS = 7
     REQUIRED = 8
+    RANGE = 9
 
 
 _MESSAGES = {
@@ -40,6 +41,7 @@ _MESSAGES = {
     Fault.EDGES: "bin edge {value} is NaN or below the one before it; edges must not decrease",
     Fault.BITS: "a key needs {value} bits, and does not fit in bits={bound}; raise `bits` or leave it out",
     Fault.REQUIRED: "{text}",
+    Fault.RANGE: "low is {value} and high is {bound}; the range must not be empty, and must fit the dtype",
 }
 
 _sites: dict[tuple[str, str, int], int] = {}
@@ -73,6 +75,11 @@ def site(name: str) -> int:
         frame = frame.f_back
     place = name, frame.f_code.co_filename, frame.f_lineno
     return _sites.get(place) or _new_site(place if len(_places) < _MAX_SITES else (name, "", 0))
+
+
+def place_of(site: int) -> tuple[str, str, int]:
+    """The call's name, the file and the line."""
+    return _places[site]
 
 
 def _new_site(place: tuple[str, str, int]) -> int:

@@ -41,6 +41,10 @@ class Work(Protocol):
 
     def touches(self, span: range) -> bool: ...
 
+
+class Runnable(Work, Protocol):
+    """The only Work that a back end gets."""
+
     def bound_to(self, loop: int, turn: int) -> Any:
         """What `Backend.launch` takes, or a function of the stream. The arguments are those of a `fault_log`."""
 

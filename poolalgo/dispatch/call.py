@@ -1,9 +1,11 @@
 """Taking in one call's arguments. This is the hot path: it reads only what tells signatures apart."""
 
+import itertools
 import math
+import operator
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,12 @@ from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import is_tensor
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import captures, current_pool, home_of, stream_for
+from poolalgo.dispatch.lazy import Application, Described, Mapped
 from poolalgo.dispatch.routine import Routine
-from poolalgo.dispatch.signature import ARRAYS, FUNCTION, LENGTH, NOTHING, OUT, SCALAR, STRIDED, TABLE, new_plan
+from poolalgo.dispatch.signature import ARRAYS, FUNCTION, LENGTH, NOTHING, OUT, SCALAR, TABLE, MappedLeaf, new_plan
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.expressions import trace
+from poolalgo.expressions import Program, trace
+from poolalgo.expressions.operands import Draw, Lookup
 from poolalgo.memory.pool import current_core
 from poolalgo.planning.plan import HostVersion
 from poolalgo.planning.values import Sizes
@@ -25,6 +29,7 @@ from poolalgo.storage import VectorBase
 MAX_SIGNATURES = 1024
 MAX_PLANS = 64  # For one signature.
 MAX_COLUMNS = 64
+MAX_MAPPED = 64  # In one call.
 
 
 class _Preparing(threading.local):
@@ -40,6 +45,8 @@ class Call:
     producers: tuple[StreamState, ...] = ()  # Other streams, on which the arguments' libraries work.
     tensors = 0  # How many of `arrays` came as tensors.
     written: tuple[Any, ...] = ()  # Arrays that may be views of tensors.
+    applications: tuple[Application, ...] = ()  # Those of its `mapped`s.
+    draws: tuple[tuple[int, Any, int], ...] = ()  # Each one's state's address, its order, and its place in `numbers`.
     is_observed = False
     vector_type: type[VectorBase] = VectorBase  # What a new Vector is made as.
 
@@ -54,8 +61,8 @@ class Call:
         self.numbers: list[Any] = []
         self.arrays: list[Any] = []
 
-    def table(self, name: str, x: Any, *, strided: bool = False) -> tuple[DType, ...]:
-        """An array, a Vector or a tuple of them. Returns its columns' dtypes."""
+    def table(self, name: str, x: Any, kind: int = TABLE) -> tuple[DType, ...]:
+        """An array, a Vector, a `mapped` or a tuple of them. Returns its columns' dtypes."""
         backend = self.core.backend
         if type(x) is backend.array_type:  # The usual case of `_gather`, at half its cost.
             address, dtype, shape, strides, device = backend.describe(x)
@@ -63,43 +70,53 @@ class Call:
                 self.addresses.append(address)
                 self.arrays.append(x)
                 self.lengths += shape
-                self.signature.append(
-                    (STRIDED if strided else TABLE, name, False, (dtype, (), strides, device, address & 15, None))
-                )
+                self.signature.append((kind, name, False, (dtype, (), strides, device, address & 15, None)))
                 return (dtype,)
         leaves: list[Any] = []
         is_tuple = self._gather(name, x, leaves, False)
-        self.signature.append((STRIDED if strided else TABLE, name, is_tuple, *leaves))
+        self.signature.append((kind, name, is_tuple, *leaves))
         return tuple([leaf[0] for leaf in leaves])
 
-    def optional_table(self, name: str, x: Any) -> None:
+    def optional_table(self, name: str, x: Any, kind: int = TABLE) -> None:
         """The planner gets None for None."""
         if x is None:
             self.signature.append(NOTHING)
         else:
-            self.table(name, x)
+            self.table(name, x, kind)
 
     def memory(self, name: str, x: Any, written: bool) -> None:
         """Like `table`, for a planner that wants `Arrays`."""
         leaves: list[Any] = []
         self.signature.append((ARRAYS, name, self._gather(name, x, leaves, written), *leaves))
+        if self.applications:
+            raise ArgumentTypeError(f"{self.name}: {name} is a mapped, which has no memory: store it with copy")
 
     def length(self, n: int) -> None:
         """A number of rows that is no array's. The plan serves a range of those too."""
         self.lengths += (n,)
         self.signature.append((LENGTH, "", None))
 
-    def function(self, name: str, fn: Any, parameters: tuple[Any, ...]) -> None:
+    def function(self, name: str, fn: Any, parameters: tuple[Any, ...]) -> Program:
         """A function with one parameter for each dtype, or tuple of dtypes, in `parameters`."""
-        program, inputs = trace(fn, parameters, f"{self.name}: {name}")
+        program, arguments = trace(fn, parameters, f"{self.name}: {name}")
+        self.signature.append((FUNCTION, name, program, *self.take_arguments(name, arguments)))
+        return program
+
+    def take_arguments(self, name: str, arguments: Sequence[Any]) -> list[Any]:
+        """The leaves for a traced function's run-time arguments."""
         leaves: list[Any] = []
-        for item in inputs:
+        for item in arguments:
             if type(item) is int:
                 self.numbers.append(item)
                 leaves.append(None)
+            elif type(item) is Draw:
+                self._gather(name, item.state, leaves, False)
+                self.draws += ((self.addresses[-1], item.order, len(self.numbers)),)
+                self.numbers.append(0)
+                leaves.append(None)
             else:
-                self._gather(f"an array that {name} uses", item, leaves, False)
-        self.signature.append((FUNCTION, name, program, *leaves))
+                self._gather(f"an array that {name} uses", item.table if type(item) is Lookup else item, leaves, False)
+        return leaves
 
     def scalar(self, name: str, value: Any) -> None:
         """A number or a 0-d array. The planner gets None for None."""
@@ -111,7 +128,8 @@ class Call:
             self.signature.append((SCALAR, name, value == 0 and math.copysign(1, value), None))
         elif getattr(value, "ndim", None) == 0:
             leaves: list[Any] = []
-            self._gather(name, value, leaves, False)
+            if self._gather(name, value, leaves, False):
+                raise ArgumentTypeError(f"{self.name}: {name} has {len(leaves)} columns; give one")
             self.signature.append((SCALAR, name, None, *leaves))
         else:
             raise ArgumentTypeError(f"{self.name}: {name} is a {type(value).__name__}; give a number or a 0-d array")
@@ -139,6 +157,13 @@ class Call:
                     if self._gather(name, item, leaves, written):
                         raise ArgumentTypeError(f"{self.name}: {name} has a tuple inside a tuple; unpack it with *")
                 return True
+            if type(x) is Mapped:
+                return self._gather_mapped(name, x, leaves, written)
+            if type(x) is Described:
+                leaves.append(x.leaf)
+                self.addresses += x.addresses
+                self.lengths += x.lengths
+                return False
             x = self._adopt(name, x, written)
         address, dtype, shape, strides, device = backend.describe(x)
         self.addresses.append(address)
@@ -148,6 +173,32 @@ class Call:
             self.written += (x,)
         leaves.append((dtype, shape[1:], strides, device, address & 15, None))
         return False
+
+    def _gather_mapped(self, name: str, x: Mapped, leaves: list[Any], written: bool) -> bool:
+        """An application is described once, however many columns come from it."""
+        if written:
+            raise ArgumentTypeError(f"{self.name}: {name} is a mapped, which has no memory to write to")
+        application, definition = x._application, None
+        if application not in self.applications:
+            self.applications += (application,)
+            if len(self.applications) > MAX_MAPPED:
+                raise ArgumentError(f"{self.name}: {name} is made of over {MAX_MAPPED} mappeds: store some with copy")
+            columns: list[Any] = []
+            for column in application.columns:
+                self._gather(name, column, columns, False)
+            definition = application.program, tuple(columns), tuple(self.take_arguments(name, application.arguments))
+            self.numbers.append(application.site)
+        number = self.applications.index(application)
+        for index in x._indices:
+            leaves.append(MappedLeaf(application.program.dtypes[index], number, index, definition))
+            definition = None
+        return x._is_tuple
+
+    def _number_draws(self) -> None:
+        """In the order in which they were traced, which is that of the same calls made one by one."""
+        for _, draws in itertools.groupby(sorted(self.draws), operator.itemgetter(0)):
+            for offset, (_, _, place) in enumerate(draws):
+                self.numbers[place] = offset
 
     def _adopt(self, name: str, x: Any, written: bool) -> Any:
         adopted = self.core.backend.adopt(f"{self.name}: {name}", x, self.state, written, home_of(self.state))
@@ -205,6 +256,8 @@ class Call:
             with observers.inside(self.name):
                 return self.run(planner, out, *options, parts=parts)
         core, addresses = self.core, self.addresses
+        if self.draws:
+            self._number_draws()
         given = None if out is None else self._take_out(out, parts)
         aliases = (0,) if len(addresses) == 1 else tuple(map(addresses.index, addresses))
         key = (planner, self.name, options, aliases, *self.signature)

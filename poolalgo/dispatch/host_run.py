@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from poolalgo.backends import faults
 from poolalgo.backends.faults import Fault
 from poolalgo.backends.host import backend as host
+from poolalgo.expressions import Program
 from poolalgo.planning.launches import Counter
-from poolalgo.planning.layouts import Layout
+from poolalgo.planning.layouts import Drawn, Formula, FunctionArgument, Given, Layout
 from poolalgo.planning.operands import Function, Length, Scalar, Table
 from poolalgo.planning.plan import Note, Plan, Truncated
 from poolalgo.planning.values import Ref, Size, value_of
@@ -22,11 +24,12 @@ def view(layout: Layout, values: Any) -> Any:
 
 
 def run_on_host(plan: Plan, values: Any) -> None:
-    note = functools.partial(faults.note, *values[plan.fault_slots])
-    for rows in plan.checks:
-        _check(rows, values, note)
+    reader = _Reader(plan, values)
+    note = reader.note_for(None)
+    for rows, site in plan.checks:
+        _check(rows, values, reader.note_for(site))
     with np.errstate(all="ignore"):
-        results = plan.host_version(note, *(_on_host(plan, operand, values) for operand in plan.operands))
+        results = plan.host_version(note, *map(reader.operand, plan.operands))
     # Copied first, since one part may be a view of an input that another part overwrites.
     parts = [result[:1] if isinstance(result, Truncated) else result for result in results]
     copies = [tuple(map(np.array, columns)) for columns in parts]
@@ -43,6 +46,8 @@ def run_on_host(plan: Plan, values: Any) -> None:
             if id(counter) not in committed:  # Parts may share one.
                 _commit(counter, result.total if isinstance(result, Truncated) else len(columns[0]), values, note)
                 committed.add(id(counter))
+    for state, draws in plan.draws.items():
+        _word(state.plus(8), values).value += len(draws)
 
 
 def _word(address: Any, values: Any) -> ctypes.c_int64:
@@ -77,16 +82,53 @@ def _commit(counter: Counter, total: int, values: Any, note: Note) -> None:
         note(Fault.OVERFLOW, total, capacity)
 
 
-def _on_host(plan: Plan, operand: Any, values: Any) -> Any:
-    if isinstance(operand, Table):
-        rows = _length(plan.lengths[operand.name], values)
-        views = [view(layout, values) for layout in plan.tables[operand.name]]
-        return tuple(array[:rows] if array.ndim else array for array in views)
-    if isinstance(operand, Function):
-        inputs = [values[i.slot] if isinstance(i, Ref) else view(plan.inputs[i], values) for i in operand.inputs]
-        return lambda *columns: operand.program.evaluate(columns, inputs)
-    if isinstance(operand, Scalar) and operand.dtype is not None:
-        if isinstance(operand.source, Ref):
-            return np.frombuffer(values[operand.source.slot].to_bytes(8, "little"), operand.dtype)[0]
-        return view(plan.inputs[operand.source], values).astype(operand.dtype)[()]
-    return value_of(operand, values) if isinstance(operand, Size) else None
+class _Reader:
+    """The operands of one call, for NumPy."""
+
+    def __init__(self, plan: Plan, values: Any) -> None:
+        self._plan, self._values = plan, values
+        self._mapped: dict[Formula, Any] = {}
+
+    def note_for(self, site: Ref | None) -> Note:
+        record, loop, own_site, turn = self._values[self._plan.fault_slots]
+        return functools.partial(faults.note, record, loop, self._values[site.slot] if site else own_site, turn)
+
+    def operand(self, operand: Any) -> Any:
+        plan, values = self._plan, self._values
+        if isinstance(operand, Table):
+            return self._columns(plan.tables[operand.name], _length(plan.lengths[operand.name], values))
+        if isinstance(operand, Function):
+            return self._function(operand.program, operand.given)
+        if isinstance(operand, Scalar) and operand.dtype is not None:
+            if isinstance(operand.source, Ref):
+                return np.frombuffer(values[operand.source.slot].to_bytes(8, "little"), operand.dtype)[0]
+            return self._column(plan.given[operand.source]).astype(operand.dtype)[()]
+        return value_of(operand, values) if isinstance(operand, Size) else None
+
+    def _columns(self, given: Sequence[Given], rows: int | None = None) -> tuple[Any, ...]:
+        columns = list(map(self._column, given))
+        rows = min(len(np.atleast_1d(column)) for column in columns) if rows is None else rows
+        return tuple(column[:rows] if column.ndim else column for column in columns)
+
+    def _column(self, given: Given) -> Any:
+        """Its valid rows."""
+        if isinstance(given, Layout):
+            array = view(given, self._values)
+            return array[: max(_word(given.counted.count, self._values).value, 0)] if given.counted else array
+        if (formula := given.formula) not in self._mapped:
+            self._mapped[formula] = self._function(formula.program, formula.arguments)(*self._columns(formula.columns))
+        return self._mapped[formula][given.position]
+
+    def _function(self, program: Program, given: Sequence[FunctionArgument]) -> Any:
+        record, loop, _, turn = self._values[self._plan.fault_slots]
+        arguments = list(map(self._argument, given))
+
+        def note(site: int, *fault: Any) -> None:
+            faults.note(record, loop, site, turn, *fault)
+
+        return lambda *columns: program.evaluate(columns, arguments, note)
+
+    def _argument(self, given: FunctionArgument) -> Any:
+        if isinstance(given, Drawn):
+            return self._column(given.state), self._values[given.offset.slot]
+        return self._values[given.slot] if isinstance(given, Ref) else self._column(given)

@@ -7,15 +7,8 @@ from poolalgo.dispatch.call import preparing
 from poolalgo.errors import ArgumentTypeError
 
 _PLANNED_PACKAGES = ("poolalgo.algorithms.", "poolalgo.user_kernels.")
-_PLANNED_OTHERS = (
-    "append",
-    "arange",
-    "assign",
-    "copy",
-    "extend",
-    "fill",
-    "full",
-)  # Anything else of ours would simply run.
+_PLANNED_OTHERS = ("append", "arange", "assign", "copy", "extend", "fill", "full")
+_UNPLANNED = ("mapped", "Random")  # These, and anything else of ours, would simply run.
 
 
 def prepare(algorithm: Callable[..., Any], *args: Any, **options: Any) -> int:
@@ -24,7 +17,10 @@ def prepare(algorithm: Callable[..., Any], *args: Any, **options: Any) -> int:
     Returns the call's scratch bytes.
     """
     module, name = (str(getattr(algorithm, attribute, "")) for attribute in ("__module__", "__name__"))
-    if not (module.startswith(_PLANNED_PACKAGES) or (module.startswith("poolalgo.") and name in _PLANNED_OTHERS)):
+    if not (
+        (module.startswith(_PLANNED_PACKAGES) and name not in _UNPLANNED)
+        or (module.startswith("poolalgo.") and name in _PLANNED_OTHERS)
+    ):
         raise ArgumentTypeError(f"prepare takes a poolalgo algorithm or a Kernel, not {algorithm!r}; see also capture")
     scratch: list[int] = []
     preparing.scratch = scratch

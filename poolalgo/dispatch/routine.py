@@ -37,10 +37,10 @@ class Routine:
         self._makers = makers if any(makers) else None
         scalars = [x for x in plan.operands if isinstance(x, Scalar) and x.dtype is not None]
         self._scalars = [(x.source.slot, x.convert) for x in scalars if isinstance(x.source, Ref)]
-        recipe = Recipe(plan.launches(), functools.partial(run_on_host, plan))
+        self._recipe = Recipe(plan.launches(), functools.partial(run_on_host, plan))
         self._compute_sizes = plan.sizes.compile()
         self.known: dict[_Ints, _Ints] = {}  # The sizes for lengths that it has served of late.
-        self._pack = backend.load(recipe, not captures)
+        self._pack: Callable[[Any], Any] | None = None  # Loaded at the first run: a capture loads kernels of its own.
         self._bound: dict[Any, tuple[Any, Any]] = {}  # In a loop the cache hands out the same addresses again.
 
     def sizes_for(self, lengths: _Ints) -> _Ints | None:
@@ -61,11 +61,13 @@ class Routine:
 
         `lengths` is None if they are new. Those may never come again, so nothing is kept for them.
         """
-        capture, span = captures.get(stream) if captures else None, None
-        if dry or not self._plan.may_fault:
-            values += 0, 0, 0, 0
-        elif capture:
-            values += 0, 0, site(self._plan.name), 0  # The rest is for `Op.bound_to`.
+        capture, span = captures.get(stream) if captures and not dry else None, None
+        if capture:
+            numbers, live, lengths = values[:], frozenset(block.address for block in core.cache.made_in(capture)), None
+        elif self._pack is None:
+            self._pack = core.backend.load(self._recipe, not captures)
+        if dry or capture or not self._plan.may_fault:
+            values += 0, 0, 0, 0  # A capture's are for `Op.values_in`.
         else:
             span = stream.spans.get(None) or core.backend.faults.open(stream)
             values += span.address, 0, site(self._plan.name), 0
@@ -85,7 +87,7 @@ class Routine:
                     overlaps.check(self._overlaps, values)
                 for slot, convert in self._scalars:
                     values[slot] = to_word(convert(values[slot]))
-                bound = self._pack(values), values
+                bound = None if capture else self._pack(values), values  # type: ignore[misc]
                 if key:
                     if len(self._bound) >= _MAX_BINDINGS:
                         self._bound.clear()
@@ -94,7 +96,8 @@ class Routine:
                 if dry:
                     pass
                 elif capture:
-                    capture.region.add(Op(self._plan, self._pack, bound[1]))
+                    made, sites = frozenset(lease.ptr for lease in leases if lease), (site(self._plan.name),)
+                    capture.region.add(Op(self._plan, values, numbers, sites, live, made))
                 else:
                     core.backend.launch(bound[0], stream)
             except BaseException:

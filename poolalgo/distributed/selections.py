@@ -30,7 +30,8 @@ def select(values: Any, where: Any) -> Any:
     """The rows for which `where` holds, in order. `where` is a Dask array as a mask, or a function of the columns."""
     columns = take_columns("select: values", values, numbers=False, ndim=(1, 2))
     if callable(where):
-        trace(where, tuple(column.dtype for column in columns), "select: where")
+        if "stream" in trace(where, tuple(column.dtype for column in columns), "select: where")[0].kinds:
+            raise ArgumentTypeError("select: where draws from a Random, and all chunks would get the same numbers")
         masks, test = [], where
     else:
         masks, test = [_single("select: where", where)], None

@@ -1,109 +1,112 @@
-"""Runs instructions in NumPy, with the GPU's answer wherever NumPy's depends on the platform or is an error."""
+"""Runs instructions in NumPy, for all rows at once."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from poolalgo.backends.dtypes import DType, is_float
-from poolalgo.expressions.instructions import COMPARISONS, Instruction
+from poolalgo.backends.dtypes import is_mixed_64
+from poolalgo.backends.faults import Fault
+from poolalgo.expressions.host_ufuncs import compute
+from poolalgo.expressions.instructions import CHECKS, DRAWS, SEARCHES, Instruction
+from poolalgo.expressions.philox import Stream
 
 Array = NDArray[Any]
+Note = Callable[[int, Fault, int, int], None]  # Takes a site, the kind of fault, the bad value and its bound.
+Code = list[tuple[int, Instruction]]
 
 
 def evaluate(
-    code: dict[int, Instruction], results: tuple[int, ...], columns: Sequence[Array], arguments: Sequence[Any]
+    code: dict[int, Instruction],
+    results: tuple[int, ...],
+    columns: Sequence[Array],
+    arguments: Sequence[Any],
+    note: Note | None,
 ) -> tuple[Array, ...]:
-    # Every value has a dimension, so that NumPy never turns one into a scalar, which has rules of its own.
-    values: dict[int, Array] = {}
-    last_use = {operand: slot for slot, entry in code.items() for operand in entry.operands if operand not in results}
-    with np.errstate(all="ignore"):
-        for slot, (op, dtype, operands, source) in code.items():
-            if op == "column":
-                values[slot] = np.atleast_1d(columns[source])
-            elif op == "array":
-                values[slot] = np.atleast_1d(arguments[source])
-            elif op == "scalar":
-                values[slot] = np.array([arguments[source]], f"u{dtype.itemsize}").view(dtype)
-            else:
-                values[slot] = _compute(op, dtype, [values[operand] for operand in operands])
-            for operand in operands:
-                if last_use.get(operand) == slot:
-                    values.pop(operand, None)
     shape = columns[0].shape if len(columns) else ()
-    return tuple(np.broadcast_to(values[slot], shape or (1,)).copy().reshape(shape) for slot in results)
+    size = math.prod(shape)
+    # A value has one axis, with an item for each row or one for all. A NumPy scalar would have rules of its own.
+    values: dict[int, Array] = {}
+    shared: dict[int, Any] = {}
+    for slot, (op, dtype, _, source) in code.items():
+        if op in ("column", "array"):
+            values[slot] = np.reshape((columns if op == "column" else arguments)[source], -1)
+        elif op == "scalar":
+            values[slot] = np.array([arguments[source]], f"u{dtype.itemsize}").view(dtype)
+        elif op in ("table", "stream"):
+            shared[slot] = arguments[source] if op == "table" else Stream(*arguments[source], size)  # type: ignore[call-arg]
+    rest = [(slot, entry) for slot, entry in code.items() if entry.source < 0]
+    with np.errstate(all="ignore"):
+        _Rows(np.arange(size) if shared else np.broadcast_to(0, size), values, shared, note).run(rest, results)
+    return tuple(np.broadcast_to(values[slot], size).copy().reshape(shape) for slot in results)
 
 
-def _compute(op: str, dtype: DType, operands: list[Array]) -> Array:
-    if op == "cast":
-        return _cast(operands[0], dtype)
-    if op == "view":
-        return operands[0].view(np.uint8) != 0 if dtype.kind == "b" else operands[0].view(dtype)
-    if op == "where":
-        return np.where(operands[0], operands[1], operands[2])
-    function = _OWN.get(op) or getattr(np, op)
-    if op in COMPARISONS and len(operands) == 3:
-        a, b, excess = operands
-        return function(0, excess) if excess[0] else function(a, b)
-    # ml_dtypes' own loops treat zeros and NaN differently from one release to the next.
-    widened = [x.astype(np.float32) if x.dtype.kind not in "biuf" else x for x in operands]
-    return function(*widened).astype(dtype, copy=False)
+class _Rows:
+    """The rows that reach some code, by their positions, and their values. `shared` has the tables and streams."""
 
+    def __init__(self, rows: Array, values: dict[int, Array], shared: dict[int, Any], note: Note | None) -> None:
+        self.rows, self.values, self.shared, self.note = rows, values, shared, note
 
-def _cast(x: Array, dtype: DType) -> Array:
-    if dtype.kind in "iu" and is_float(x.dtype):
-        limits = np.iinfo(dtype)
-        wide = x.astype(np.float64)
-        above = wide >= float(limits.max + 1)
-        inside = np.where(above | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype)
-        return np.where(above, dtype.type(limits.max), inside)
-    if x.dtype.kind not in "biuf" or dtype.kind not in "biuf":
-        x = x.astype(np.float32)
-    return x.astype(dtype)
+    def run(self, code: Code, results: Sequence[int]) -> None:
+        last_use = {operand: slot for slot, entry in code for operand in entry.operands if operand not in results}
+        ends = {entry.operands[0]: at for at, (_, entry) in enumerate(code) if entry.op == "end"}
+        at = 0
+        while at < len(code):
+            slot, entry = code[at]
+            if entry.op == "loop":
+                self._loop(slot, entry, code[at + 1 : ends[slot]], code[ends[slot]][1])
+                at = ends[slot]
+            else:
+                self.values[slot] = self._value(entry)
+                for operand in entry.operands:
+                    if last_use.get(operand) == slot:
+                        self.values.pop(operand, None)
+            at += 1
 
+    def _loop(self, slot: int, loop: Instruction, body: Code, end: Instruction) -> None:
+        values, width = self.values, len(end.operands) // 2
+        carried, following = end.operands[1 : 1 + width], end.operands[1 + width :]
+        index, stop = (self._for_each_row(values[bound]).copy() for bound in loop.operands)
+        values |= {old: self._for_each_row(values[old]).copy() for old in carried}
+        outer = {operand for _, entry in (*body, (0, end)) for operand in entry.operands if operand in values}
+        active = np.flatnonzero(index < stop)
+        while len(active):
+            own = {x: values[x][active] if len(values[x]) == len(index) else values[x] for x in outer}
+            _Rows(self.rows[active], own := own | {slot: index[active]}, self.shared, self.note).run(body, following)
+            for old, new in zip(carried, following, strict=True):
+                values[old][active] = own[new]
+            index[active] += 1
+            active = active[index[active] < stop[active]]
 
-def _power(base: Array, exponent: Array) -> Array:
-    if base.dtype.kind == "f":
-        # NumPy takes a square root for a broadcast 0.5, and that is not pow at -0.0 and -inf.
-        return np.where((exponent == 0.5) & ((base == 0) | np.isinf(base)), abs(base), np.power(base, exponent))
-    negative = exponent < 0
-    powers = np.power(base, np.where(negative, exponent & 1, exponent))
-    return np.where(negative & (abs(base) != 1), 0, powers)
+    def _value(self, entry: Instruction) -> Array:
+        op, dtype, slots, _ = entry
+        operands = [self.shared[slot] if slot in self.shared else self.values[slot] for slot in slots]
+        if op in DRAWS:
+            return getattr(operands[0], op)(self.rows, dtype, *operands[1:])
+        if op in CHECKS:
+            return self._gather(*operands) if op == "gather" else self._check(*operands)
+        if op in SEARCHES:
+            table, x = operands
+            common = object if is_mixed_64(table.dtype, x.dtype) else x.dtype if x.dtype.kind in "biuf" else "f4"
+            return np.searchsorted(table.astype(common, copy=False), x.astype(common), op.removeprefix("search_"))  # type: ignore[call-overload]
+        if op == "size":
+            return np.array([len(operands[0])], dtype)
+        return operands[0] if op in ("carried", "final") else compute(op, dtype, operands)
 
+    def _gather(self, table: Array, index: Array, tag: Array) -> Array:
+        is_inside = self._check((index >= 0) & (index < len(table)), index, np.array([len(table)]), tag)
+        items = np.zeros(len(index), table.dtype)
+        items[is_inside] = table[index[is_inside]]
+        return items
 
-def _scalar_power(base: Array, exponent: Array) -> Array:
-    shortcut = {2.0: np.square, 1.0: np.positive, 0.5: np.sqrt, -1.0: np.reciprocal}.get(float(exponent[0]))
-    return shortcut(base) if shortcut else np.power(base, exponent)
+    def _check(self, holds: Array, value: Array, bound: Array, tag: Array) -> Array:
+        for at in np.flatnonzero(~self._for_each_row(holds))[:1]:
+            assert self.note is not None
+            site, kind = divmod(int(tag[0]), 256)
+            self.note(site, Fault(kind), *(int(self._for_each_row(x)[at]) for x in (value, bound)))
+        return holds
 
-
-def _reciprocal(x: Array) -> Array:
-    return np.reciprocal(x) if x.dtype.kind == "f" else np.where(abs(x) == 1, x, 0)
-
-
-def _minimum(a: Array, b: Array) -> Array:
-    return np.where((a < b) | (a != a), a, b)
-
-
-def _maximum(a: Array, b: Array) -> Array:
-    return np.where((a > b) | (a != a), a, b)
-
-
-def _fmin(a: Array, b: Array) -> Array:
-    return np.where((a < b) | (b != b), a, b)
-
-
-def _fmax(a: Array, b: Array) -> Array:
-    return np.where((a > b) | (b != b), a, b)
-
-
-_OWN: dict[str, Callable[..., Array]] = {
-    "power": _power,
-    "scalar_power": _scalar_power,
-    "reciprocal": _reciprocal,
-    "minimum": _minimum,
-    "maximum": _maximum,
-    "fmin": _fmin,
-    "fmax": _fmax,
-    "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
-}
+    def _for_each_row(self, x: Array) -> Array:
+        return np.broadcast_to(x, len(self.rows))

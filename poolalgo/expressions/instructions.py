@@ -8,12 +8,21 @@ from poolalgo.backends.dtypes import DType
 # Against a Python int these take a third operand: see `scalars.bind_compared`.
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 
+ARGUMENT_WORDS = {"scalar": 1, "array": 1, "table": 4, "stream": 2}
+CHECKS = frozenset({"check", "gather"})
+DRAWS = frozenset({"uniform", "normal", "exponential", "at_most"})
+SEARCHES = frozenset({"search_left", "search_right"})
+
 
 class Instruction(NamedTuple):
     """One value of a traced function. Its position in the list is its slot.
 
-    `op` is "column", "scalar" or "array", which read the column or run-time argument at `source`; or the name of a
-    function in kernels/ufuncs.cuh, whose operands already have the types that it computes in.
+    `op` is "column" or a kind of run-time argument, which read the one at `source`; or the name of a function in
+    kernels/traced.cuh or its headers, whose operands already have the types that it computes in; or part of a loop:
+
+        carried(initial) ...   loop(start, stop)   the body   end(loop, *carried, *next)   final(carried) ...
+
+    `discard(first)` takes the place of `end` where the loop was traced only to learn its types.
     """
 
     op: str
@@ -23,9 +32,15 @@ class Instruction(NamedTuple):
 
 
 def needed(instructions: Sequence[Instruction], results: tuple[int, ...]) -> dict[int, Instruction]:
-    """What the results depend on, by slot and in order."""
-    slots = set(results)
+    """What the results and the checks depend on, by slot and in order."""
+    slots, discarded_from = set(results), len(instructions)
     for slot in reversed(range(len(instructions))):
+        op, _, operands, _ = instructions[slot]
+        if slot < discarded_from:
+            if op == "discard":
+                discarded_from = operands[0]
+            elif op == "end" or op in CHECKS:
+                slots.add(slot)
         if slot in slots:
-            slots.update(instructions[slot].operands)
+            slots.update(operands)
     return {slot: instructions[slot] for slot in sorted(slots)}

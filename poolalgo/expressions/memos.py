@@ -3,12 +3,12 @@
 import dis
 import operator
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from poolalgo.expressions import tracer
+from poolalgo.expressions import host_random, tracer
 from poolalgo.expressions.operands import SCALAR_TYPES
 from poolalgo.expressions.program import Program
 from poolalgo.expressions.promotion import UFUNCS
@@ -37,11 +37,19 @@ class _Memo:
 
 def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> Traced:
     """What `tracer.trace` gives. The list of arguments is shared, and must not be changed."""
-    if type(fn) is not FunctionType or fn.__kwdefaults__:
+    if type(fn) is not FunctionType and not (type(fn) is MethodType and type(fn.__func__) is FunctionType):
         return tracer.trace(fn, parameters, name)
     memos = (roots.get(parameters) or root(parameters)).memos
-    memo = memos.get(id(fn.__code__)) or memos.setdefault(id(fn.__code__), _Memo(fn.__code__))
-    if memo.globals is None:
+    if (memo := memos.get(id(fn.__code__))) is None:
+        with host_random.watching(fn, name):
+            traced = _trace_with(memo := _Memo(fn.__code__), fn, parameters, name)
+        memos[id(fn.__code__)] = memo
+        return traced
+    return _trace_with(memo, fn, parameters, name)
+
+
+def _trace_with(memo: _Memo, fn: Any, parameters: Parameters, name: str) -> Traced:
+    if memo.globals is None or type(fn) is MethodType or fn.__kwdefaults__:
         return tracer.trace(fn, parameters, name)
     read = _read_by(fn, memo.globals) if memo.globals or fn.__closure__ or fn.__defaults__ else []
     last = memo.last

@@ -1,16 +1,29 @@
-"""What a function may use besides its parameters: scalars and 0-d arrays."""
+"""What a function may use besides its parameters: scalars, 0-d arrays, tables and random numbers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolalgo.backends.dtypes import as_dtype
+from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions.promotion import BOOL
 from poolalgo.expressions.steps import Operand, require_number
 
 # Scalar types whose dtype follows from the type alone, so that the type can stand for the operand in a key.
 SCALAR_TYPES = frozenset({bool, int, float} | {np.dtype(code).type for code in "?bhilqBHILQefd"})
+
+
+class Lookup(NamedTuple):
+    """The run-time argument of a table."""
+
+    table: Any
+
+
+class Draw(NamedTuple):
+    """That of one draw. A call numbers its draws from a `state` by their `order`."""
+
+    state: Any
+    order: int
 
 
 def key_of(thing: Any) -> Any:
@@ -22,7 +35,7 @@ def key_of(thing: Any) -> Any:
     if hasattr(thing, "capacity") or hasattr(thing, "ndim"):
         raise ArgumentTypeError(
             f"the function uses a whole {type(thing).__name__}, but it sees one row at a time and can use only scalars "
-            "and 0-d arrays; pass it as another column, or look items up first with poolalgo.gather(table, indices)"
+            "and 0-d arrays; pass it as another column, or look an item up with poolalgo.gather(table, i)"
         )
     raise ArgumentTypeError(
         f"the function uses a {type(thing).__name__} as a number; "
@@ -38,7 +51,12 @@ def describe(thing: Any) -> Operand:
         return Operand("scalar", BOOL)
     if isinstance(thing, int | float):
         return Operand("scalar", int if isinstance(thing, int) else float)
-    dtype = thing.dtype
+    return Operand("array", number_dtype(thing, "a 0-d array"))
+
+
+def number_dtype(array: Any, what: str) -> DType:
+    """That of any library's array."""
+    dtype = array.dtype
     if not isinstance(dtype, np.dtype):
-        dtype = as_dtype(str(dtype).removeprefix("torch."), "a 0-d array's dtype")
-    return Operand("array", require_number(dtype, "a 0-d array"))
+        dtype = as_dtype(str(dtype).removeprefix("torch."), f"the dtype of {what}")
+    return require_number(dtype, what)

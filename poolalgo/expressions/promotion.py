@@ -1,5 +1,6 @@
 """Which operations can be traced, and the dtypes that NumPy would compute them in."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,25 @@ BOOL = np.dtype(np.bool_)
 
 _LOGICAL = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
 
-_GROUPS = (
-    "add subtract multiply divide floor_divide remainder fmod power negative positive absolute square reciprocal",
+_SIMPLE = (
+    "add subtract multiply divide floor_divide remainder fmod negative positive absolute square reciprocal",
     "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count",
     "minimum maximum fmin fmax sign signbit copysign fabs floor ceil trunc rint isnan isinf isfinite",
-    "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p float_power deg2rad rad2deg degrees radians",
+    "sqrt deg2rad rad2deg degrees radians",
+)
+_LONG = (
+    "power float_power cbrt hypot exp exp2 expm1 log log2 log10 log1p",
     "sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh",
 )
 
-UFUNCS = COMPARISONS | _LOGICAL | {name for group in _GROUPS for name in group.split()}
+SPECIAL = frozenset({"erf", "erfc", "expit"})  # SciPy's.
+UFUNCS = COMPARISONS | _LOGICAL | {name for group in _SIMPLE + _LONG for name in group.split()}
+LIBRARY_CALLS = SPECIAL | {"scalar_power", *(name for group in _LONG for name in group.split())}
+
+
+def ufunc_named(name: str) -> Any:
+    """None if there is none. Whoever has called one of SciPy's has imported it."""
+    return getattr(sys.modules.get("scipy.special") if name in SPECIAL else np, name, None)
 
 
 def resolve(op: str, kinds: list[Kind]) -> tuple[DType, ...]:
@@ -60,7 +71,7 @@ def _ask_numpy(op: str, kinds: list[Kind]) -> tuple[DType, ...]:
         other = np.dtype(kinds[kinds[0] is int])
         if other.kind in "iu":
             return other, other, BOOL
-    return getattr(np, op.removeprefix("clip_")).resolve_dtypes((*kinds, None))
+    return ufunc_named(op.removeprefix("clip_")).resolve_dtypes((*kinds, None))
 
 
 def _sample(kind: Kind) -> Any:

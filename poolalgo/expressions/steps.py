@@ -13,7 +13,7 @@ import numpy as np
 from poolalgo.backends.dtypes import DType, is_number
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions import scalars
-from poolalgo.expressions.instructions import COMPARISONS, Instruction
+from poolalgo.expressions.instructions import ARGUMENT_WORDS, COMPARISONS, Instruction
 from poolalgo.expressions.program import Program
 from poolalgo.expressions.promotion import Kind, resolve
 
@@ -35,13 +35,14 @@ class Operand(NamedTuple):
 class Step:
     """One operation, after all those on the way from the root. Its value is in `slot`, with type `dtype`."""
 
-    __slots__ = ("parent", "added", "size", "words", "slot", "dtype", "binders", "following", "programs")
+    __slots__ = ("parent", "added", "size", "arguments", "slot", "dtype", "binders", "ended", "following", "programs")
 
     def __init__(self, parent: "Step | None") -> None:
         self.parent = parent
         self.added: list[Instruction] = []
         self.size: int = parent.size if parent else 0
-        self.words: int = parent.words if parent else 0
+        self.arguments: int = parent.arguments if parent else 0
+        self.ended: tuple[range, ...] = parent.ended if parent else ()  # The slots of the loops' bodies so far.
         self.slot = -1
         self.dtype: DType = np.dtype(np.void)
         self.binders: list[scalars.Binder] = []  # One for each operand that is not a traced value.
@@ -50,14 +51,26 @@ class Step:
         count()
 
     def then(self, op: str, operands: list[Operand], target: DType | None) -> "Step":
-        """A new step that applies `op`. `target` is the dtype that "cast" and "view" give."""
+        """A new step that applies `op`. `target` is the dtype that "view" gives, or that "result" converts to."""
         step = Step(self)
         if target is None:
             *dtypes, step.dtype = resolve(op, [operand.kind for operand in operands])
             step.slot = step._apply(op, operands, dtypes)
         else:
             step.dtype = target
-            step.slot = step._convert(op, int(operands[0].origin), operands[0].kind, target)
+            if op == "view":
+                step.slot = step._convert(op, int(operands[0].origin), operands[0].kind, target)
+            else:
+                step.slot = step._apply(op, operands, [target])
+        return step
+
+    def then_exactly(self, op: str, dtype: DType, slots: tuple[int, ...]) -> "Step":
+        """A new step that is just this instruction, with no promotion."""
+        step = Step(self)
+        step.dtype = dtype
+        step.slot = step._argument(op, dtype) if op in ARGUMENT_WORDS else step._add(Instruction(op, dtype, slots))
+        if op in ("end", "discard"):
+            step.ended += (range(slots[0], step.slot),)
         return step
 
     def program(self, results: tuple[int, ...], is_tuple: bool, by_value: tuple[int, ...]) -> Program:
@@ -72,7 +85,7 @@ class Step:
             for entry in step.added
         )
         program, start = Program(instructions, results, is_tuple), cast(Root, path[-1])
-        return start.distinct.setdefault((program.name, is_tuple, *program.reads), program)
+        return start.distinct.setdefault((program.name, is_tuple, program.used, *program.reads), program)
 
     def _apply(self, op: str, operands: list[Operand], dtypes: list[DType]) -> int:
         slots, excess = [], []
@@ -104,8 +117,8 @@ class Step:
         return slot if source == target else self._add(Instruction(op, target, (slot,)))
 
     def _argument(self, op: str, dtype: DType) -> int:
-        self.words += 1
-        return self._add(Instruction(op, dtype, source=self.words - 1))
+        self.arguments += 1
+        return self._add(Instruction(op, dtype, source=self.arguments - 1))
 
     def _add(self, instruction: Instruction) -> int:
         self.added.append(instruction)

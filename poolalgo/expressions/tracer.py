@@ -9,11 +9,11 @@ from poolalgo.backends.dtypes import to_word
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.expressions.program import Program
 from poolalgo.expressions.steps import Parameters, require_number, root
-from poolalgo.expressions.values import ENDED, ESCAPED, SUPPORTED, Tracer, Value
+from poolalgo.expressions.values import ENDED, ESCAPED, SUPPORTED, Tracer, Value, current
 
 
 def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> tuple[Program, list[Any]]:
-    """`fn` as a Program, and its run-time arguments: the bits of each scalar, and each 0-d array itself.
+    """`fn` as a Program, and its run-time arguments: the bits of each scalar, each 0-d array, `Lookup` and `Draw`.
 
     `parameters` has a dtype, or a tuple of dtypes, for each positional argument. `name` starts error messages.
     """
@@ -27,8 +27,11 @@ def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> tuple[Pr
         else:
             inputs.append(Value(tracer, slot, parameter))
             slot += 1
+    outer = current.tracer
     try:
-        return _finish(tracer, fn(*inputs)), tracer.arguments
+        current.tracer = tracer
+        program, arguments = _finish(tracer, fn(*inputs)), tracer.arguments
+        return program, arguments if len(program.used) == len(arguments) else [arguments[at] for at in program.used]
     except (ArgumentError, ArgumentTypeError) as error:
         error.args = (f"{name}: {error}",)
         raise
@@ -39,7 +42,7 @@ def trace(fn: Callable[..., Any], parameters: Parameters, name: str) -> tuple[Pr
             raise
         raise ArgumentTypeError(f"{name}: a traced value has no .{error.name}; {SUPPORTED}") from error
     finally:
-        tracer.step = ENDED
+        tracer.step, tracer.tables, current.tracer = ENDED, {}, outer
 
 
 def _finish(tracer: Tracer, returned: Any) -> Program:
@@ -53,6 +56,7 @@ def _finish(tracer: Tracer, returned: Any) -> Program:
             raise ArgumentTypeError("the function returned an empty tuple; return at least one value")
         for value in values:
             require_number(value.dtype, "a returned column")
+            tracer.check_in_scope(value)
         program = tracer.step.programs[key] = tracer.step.program(*key)
     return program
 
@@ -67,7 +71,7 @@ def _result(tracer: Tracer, item: Any) -> Value:
         raise ArgumentTypeError(
             f"the function returned {what}; return a value or a flat tuple of values, as in `return x + 1, x > 0`"
         )
-    return tracer.apply("result", (item,))
+    return tracer.convert(item)
 
 
 def _unwrap_scalars(tracer: Tracer) -> tuple[int, ...]:

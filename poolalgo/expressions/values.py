@@ -1,5 +1,6 @@
 """The stand-ins that a traced function is called with."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -9,7 +10,7 @@ from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions.instructions import COMPARISONS
 from poolalgo.expressions.operands import SCALAR_TYPES, describe, key_of
-from poolalgo.expressions.promotion import UFUNCS
+from poolalgo.expressions.promotion import SPECIAL, UFUNCS, Kind, ufunc_named
 from poolalgo.expressions.steps import Operand, Step, require_number
 
 # Nothing ever follows it, so a value that outlives its trace always reaches the check in `Tracer.apply`.
@@ -19,20 +20,31 @@ ESCAPED = (
     "a traced value from another call is used here; "
     "it stands for one row of that call only, so pass its column to this call too"
 )
+OUT_OF_LOOP = "a value from the body of for_range is used after it; carry it in `init`, and use what for_range returns"
 SUPPORTED = "use operators, numpy.where, numpy.clip, x.astype(dtype) and common ufuncs such as numpy.sqrt"
 
 _CUPY_NAMES = {"true_divide": "divide", "mod": "remainder"}
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # More of NumPy's, which other modules trace.
+
+
+class _Current(threading.local):
+    tracer: "Tracer | None" = None  # That of the function that is running.
+
+
+current = _Current()
 
 
 class Tracer:
     """One run of a function: where it is in the tree of steps, and the run-time arguments met so far."""
 
-    __slots__ = ("step", "arguments", "maybe_scalars")
+    maybe_scalars: tuple[int, ...] = ()  # Positions in `arguments`: see `tracer._unwrap_scalars`.
+    weak: dict[int, Kind] = {}  # The slots that stand for Python numbers while a loop's types are found.
+    tables: dict[int, "Value"] = {}  # By the id of each.
 
     def __init__(self, step: Step) -> None:
         self.step = step
         self.arguments: list[Any] = []
-        self.maybe_scalars: tuple[int, ...] = ()  # Positions in `arguments`: see `tracer._unwrap_scalars`.
 
     def apply(self, op: str, operands: tuple[Any, ...], target: DType | None = None) -> "Value":
         key: list[Any] = [op] if target is None else [op, target]
@@ -60,15 +72,50 @@ class Tracer:
         self.step = step
         return Value(self, step.slot, step.dtype)
 
+    def convert(self, x: Any, dtype: DType | None = None) -> "Value":
+        """A traced value, a number or a 0-d array as a traced value."""
+        return self.apply("result", (x,), dtype)
+
+    def emit(self, op: str, dtype: DType, *operands: "Value") -> "Value":
+        """An instruction whose operands come from `convert` or `emit`, and have the right types already."""
+        slots = tuple(operand._slot for operand in operands)
+        if self.step is ENDED:
+            raise ArgumentTypeError(ESCAPED)
+        following, key = self.step.following, (None, op, dtype, slots)
+        self.step = following.get(key) or following.setdefault(key, self.step.then_exactly(op, dtype, slots))
+        return Value(self, self.step.slot, dtype)
+
+    def argument(self, kind: str, dtype: DType, item: Any) -> "Value":
+        value = self.emit(kind, dtype)
+        self.arguments.append(item)
+        return value
+
+    def check_in_scope(self, x: "Value") -> None:
+        if any(x._slot in body for body in self.step.ended):
+            raise ArgumentTypeError(OUT_OF_LOOP)
+
+    def _describe(self, x: Any) -> Operand:
+        if type(x) is not Value:
+            return describe(x)
+        self.check_in_scope(x)
+        return Operand(x._slot, self.weak.get(x._slot) or require_number(x.dtype, "a column"))
+
     def _new_step(self, op: str, operands: tuple[Any, ...], target: DType | None) -> Step:
         if self.step is ENDED:
             raise ArgumentTypeError(ESCAPED)
-        described = [
-            Operand(x._slot, require_number(x.dtype, "a column")) if type(x) is Value else describe(x) for x in operands
-        ]
+        described = list(map(self._describe, operands))
         if target is not None:
             require_number(target, "the conversion's result")
         return self.step.then(op, described, target)
+
+
+def tracer_of(name: str, query: Any, out: Any, stream: Any) -> Tracer | None:
+    """That of the running function, if the algorithm is asked for one row's look-up."""
+    if (tracer := current.tracer) is None or getattr(query, "ndim", 0) != 0 or hasattr(query, "capacity"):
+        return None
+    if out is not None or stream is not None:
+        raise ArgumentTypeError(f"{name} gives one value for each row here: leave out out and stream")
+    return tracer
 
 
 def _unary(op: str) -> Callable[["Value"], "Value"]:
@@ -159,7 +206,7 @@ class Value:
         return self.__rfloordiv__(other), self.__rmod__(other)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "Value":
-        return self._tracer.apply("cast", (self,), as_dtype(dtype))
+        return self._tracer.convert(self, as_dtype(dtype))
 
     def view(self, dtype: Any) -> "Value":
         target = as_dtype(dtype)
@@ -175,7 +222,7 @@ class Value:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        if method != "__call__" or getattr(np, name, None) is not ufunc:
+        if method != "__call__" or ufunc_named(name) is not ufunc:
             raise ArgumentTypeError(f"{name}.{method} cannot be traced; {SUPPORTED}".replace(".__call__", ""))
         tracer = self._tracer
         position = len(tracer.arguments)
@@ -189,6 +236,8 @@ class Value:
             return self._tracer.apply("where", inputs)
         if function is np.clip:
             return _clip(self._tracer, *inputs, **options)
+        if function in FUNCTIONS:
+            return FUNCTIONS[function](self._tracer, *inputs, **options)
         if function is np.where:
             raise ArgumentTypeError("numpy.where needs both branches here, as in numpy.where(x > 0, x, 0)")
         raise ArgumentTypeError(f"numpy.{function.__name__} cannot be traced; {SUPPORTED}")
@@ -202,7 +251,7 @@ class Value:
     __bool__ = _refuse(
         "a traced value is neither true nor false, as it stands for every row. Write numpy.where(c, a, b) for `if`; "
         "(a > 0) & (b > 0), | and ~ for `and`, `or` and `not`; (0 < x) & (x < 1) for 0 < x < 1; "
-        "numpy.minimum(a, b) and numpy.maximum(a, b) for min and max"
+        "numpy.minimum(a, b) and numpy.maximum(a, b) for min and max; poolalgo.for_range for `while`"
     )
     __float__ = __complex__ = _refuse(
         "a traced value cannot become a Python or NumPy number. "
@@ -213,12 +262,13 @@ class Value:
         "a traced value cannot become a Python int. Round it with numpy.rint, numpy.floor, numpy.ceil or numpy.trunc"
     )
     __index__ = __array__ = __hash__ = _refuse(
-        "a traced value cannot be an index, a key or an array. Look items up beforehand with "
-        "poolalgo.gather(table, indices) and pass them as a column; write x.astype('f4') for numpy.float32(x)"
+        "a traced value cannot be an index, a key or an array. Write poolalgo.gather(table, i) for table[i]; "
+        "poolalgo.for_range(start, stop, lambda j, value: ..., init) for a loop over range(start, stop); "
+        "x.astype('f4') for numpy.float32(x)"
     )
     __getitem__ = __setitem__ = __iter__ = __len__ = __matmul__ = __rmatmul__ = _refuse(
         "a traced value is one number, with no items. Take one parameter for each column, as in lambda x, y: x + y, "
-        "and reach other rows with poolalgo.gather(table, indices)"
+        "and reach other rows with poolalgo.gather(table, i)"
     )
 
 
@@ -228,7 +278,7 @@ def _call_ufunc(tracer: Tracer, name: str, inputs: tuple[Any, ...], options: dic
             f"{name} cannot be traced with {next(iter(options))}=; "
             f"pass only its operands and use what it returns, as in numpy.{name}(...).astype('f4')"
         )
-    if name in UFUNCS:
+    if name in UFUNCS or (name in SPECIAL and ufunc_named(name)):
         return tracer.apply(name, inputs)
     if name == "divmod":
         return tracer.apply("floor_divide", inputs), tracer.apply("remainder", inputs)

@@ -17,8 +17,10 @@ from poolalgo.backends.loops import LOOP_STATE_WORDS, MAX_TIMES, Branch, Entry, 
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import DIRECT, Capture, captures, stream_for
 from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.lazy import Mapped
 from poolalgo.errors import ArgumentTypeError, StateError
-from poolalgo.graphs.flags import flag_array, flag_of, mask_of
+from poolalgo.graphs.flags import flag_array, flag_of, mask_of, renew
+from poolalgo.graphs.fusion import fuse
 from poolalgo.graphs.variables import Variables, roots_of
 from poolalgo.memory.blocks import Block
 from poolalgo.memory.pool import current_core
@@ -62,6 +64,7 @@ def repeat(body: Callable[[], Any], times: Any, *, while_nonzero: Any = None, st
         loop_state = core.empty((LOOP_STATE_WORDS,), _INT64, state)
         core.keep([array, given], state)
         entries = _record_apart(capture, "the body of repeat", body)
+        entries += capture.region.record(lambda: renew(while_nonzero, array))[0]
         address = 0 if given is None else backend.address_of(given)
         capture.region.add(InnerLoop(backend.address_of(loop_state), times, address, flag_of(array), entries))
         return backend.unread(loop_state[:1].reshape(()))
@@ -69,6 +72,7 @@ def repeat(body: Callable[[], Any], times: Any, *, while_nonzero: Any = None, st
     with _current(state, stream):
         while rounds < times and (array is None or _read("repeat", array, stream)):
             body()
+            renew(while_nonzero, array)
             rounds += 1
     return full((), rounds, _INT64, stream=stream)
 
@@ -107,6 +111,7 @@ def _function(name: str, fn: Any) -> Callable[[], Any]:
 
 def _times_array(times: Any, stream: Any) -> Array:
     """None for a number that the host knows."""
+    times = asarray(times, stream=stream) if isinstance(times, Mapped) else times
     if isinstance(times, np.generic) or not hasattr(times, "shape"):
         return None
     array = device_array("repeat: times", times, stream, written=False)
@@ -143,6 +148,6 @@ def _record_apart(capture: Capture, what: str, fn: Callable[[], Any]) -> list[En
                 f"{what} {f'assigns to {assigned[0]}' if assigned else 'leaves a new array behind'}, and the device "
                 "may not run it: make the array beforehand, and write into it with out= or copy"
             )
-        return entries
+        return fuse(capture, entries)
     finally:
         cache.release(earlier)

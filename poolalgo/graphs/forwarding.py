@@ -1,5 +1,6 @@
 """A pass over the record: the call that makes a carried value writes it into the carry, and the copy goes."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 
 from poolalgo.backends.loops import Entry, overlap, works_of
@@ -27,8 +28,8 @@ def forward_copies(entries: Sequence[Entry], visible: Collection[int]) -> list[E
 
 def _without(record: list[Entry], at: int, copy: Op, visible: Collection[int]) -> list[Entry] | None:
     """None if the copy has to stay."""
-    sources, targets = copy.plan.tables["x"], copy.plan.results.parts[0].layouts
-    moves = _moves(copy, sources, targets)
+    sources, targets = [x for x in copy.plan.tables["x"] if isinstance(x, Layout)], copy.plan.results.parts[0].layouts
+    moves = _moves(copy, sources, targets) if len(sources) == len(targets) else {}
     if not moves or any(span.start in visible for span in moves):
         return None
     for first in range(at - 1, -1, -1):
@@ -112,4 +113,4 @@ def _moved(entry: Entry, moves: Moves) -> Entry:
             for old, new in moves.items():
                 if entry.values[ref.slot] in old:
                     values[ref.slot] = entry.values[ref.slot] - old.start + new
-    return entry._replace(values=values)
+    return dataclasses.replace(entry, values=values)

@@ -21,10 +21,12 @@ from poolalgo.backends.ledger import Moment, Run, Span
 from poolalgo.backends.loops import LOOP_STATE_WORDS, MAX_TIMES, Flag, InnerLoop, Mailbox, Replay
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import Capture, captures, refuse_in_capture, stream_for
+from poolalgo.dispatch.lazy import Mapped
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.graphs.carry import check_carry
-from poolalgo.graphs.flags import flag_array, flag_of
+from poolalgo.graphs.flags import flag_array, flag_of, renew
 from poolalgo.graphs.growth import check_growing, doubled
+from poolalgo.graphs.mapped_flag import MappedFlag, is_made_by
 from poolalgo.graphs.recording import Recorded, Step, record
 from poolalgo.memory.pool import PoolCore, current_core
 
@@ -45,10 +47,15 @@ class Graph:
     _moment: Moment  # the place just after it,
     _span: Span | None = None  # and where its faults go.
     _run: Run | None = None  # None if it cannot fault.
+    _mapped_flag: MappedFlag | None = None  # The last that a replay had.
     _has_replayed = False
 
     def __init__(self) -> None:
         raise ArgumentTypeError("make a Graph with capture()")
+
+    def __str__(self) -> str:
+        """The launches of a round, each with the calls that were fused into it."""
+        return self._recorded.listing
 
     @property
     def result(self) -> Any:
@@ -72,9 +79,9 @@ class Graph:
     def replay(self, times: int | None = None, *, while_nonzero: Any = None, stream: Any = None) -> None:
         """Run the work `times` times (default once) as one launch, and return at once.
 
-        `while_nonzero`, a 0-d array or a Vector, is tested on the device before each round, and needs `times` as its
-        cap. A fault ends the loop too, and the replays that are queued before the fault is raised. Inside a capture,
-        this is an inner loop.
+        `while_nonzero`, a 0-d array, a `mapped` of such or a Vector, is tested on the device before each round, and
+        needs `times` as its cap. A fault ends the loop too, and the replays that are queued before the fault is raised.
+        Inside a capture, this is an inner loop.
         """
         if times is None and while_nonzero is not None:
             raise ArgumentError("while_nonzero needs times as its cap, so that a loop cannot hang the GPU")
@@ -83,9 +90,9 @@ class Graph:
         with self._locked():
             state, flag, kept = self._take(times, while_nonzero, stream)
             if capture := captures.get(state):
-                self._embed(capture, times, flag, kept)
+                self._embed(capture, times, flag, kept, while_nonzero)
             else:
-                self._launch(state, Replay(0, times, flag, 0, 0, self._pinned.address, cancels, 0, 0), kept)
+                self._launch(state, Replay(0, times, flag, 0, 0, self._pinned.address, cancels, 0, 0), kept, stream)
 
     def run(
         self, times: int, *, while_nonzero: Any = None, grow: Any = (), progress: bool = False, stream: Any = None
@@ -99,8 +106,10 @@ class Graph:
         times, cancels = checks.whole_number("times", times, most=MAX_TIMES), self._mailbox.cancels
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._locked())
-            state, flag, kept = self._take(times, while_nonzero, stream)
+            if not isinstance(grow, tuple) or grow:
+                self._drop_mapped_flag()
             vectors = check_growing(grow, self._recorded)
+            state, flag, kept = self._take(times, while_nonzero, stream)
             if vectors and flag.is_made_by_loop and not self._recorded.output_at(flag.address):
                 raise ArgumentError("growing makes the step's while_nonzero anew, so the step has to return it")
             if checks.flag("progress", progress):
@@ -109,10 +118,10 @@ class Graph:
                 stack.enter_context(ProgressBar(times, lambda: self.progress))
             stack.enter_context(Deferred(self.cancel))
             replay = Replay(0, times, flag, 0, 0, self._pinned.address, cancels, 0, 0)
-            return self._run_growing(state, replay, kept, vectors, stream)
+            return self._run_growing(state, replay, kept, vectors, while_nonzero, stream)
 
     def _run_growing(
-        self, state: StreamState, replay: Replay, kept: list[Array], vectors: list[Vector], stream: Any
+        self, state: StreamState, replay: Replay, kept: list[Array], vectors: list[Vector], given: Any, stream: Any
     ) -> int:
         core, backend = self._core, self._core.backend
         limits = core.empty((len(vectors), 2), np.dtype(np.int64), state)  # Now, so that nothing fails after a growth.
@@ -121,16 +130,19 @@ class Graph:
             counts, halves = tuple(vector.count for vector in vectors), [vector.capacity // 2 for vector in vectors]
             table = np.array([*zip(map(backend.address_of, counts), halves, strict=True)], np.int64)
             core.staging.upload(bytes_of(table), replay.limits, state)
-            self._launch(state, replay, [*kept, limits])
+            self._launch(state, replay, [*kept, limits], stream)
             words, counts, flags = fetch((self._state, counts, tuple(kept)), stream=stream)._result("Graph.run")
             progress, flag, old = LoopProgress.from_buffer(words), replay.flag, self._recorded
             crowded = [vector for vector, count, half in zip(vectors, counts, halves, strict=True) if count > half]
             goes_on = all(flags) or (flag.is_made_by_loop and not progress.has_run)
             if not (goes_on and crowded) or progress.rounds == replay.times or self._mailbox.cancels > replay.cancels:
                 return progress.rounds
+            self._drop_mapped_flag()
             self._adopt(doubled(crowded, old, functools.partial(self._record, state), stream), state)
             old.holdings.release()
-            if flag.is_made_by_loop and (output := old.output_at(flag.address)):
+            if isinstance(given, Mapped):
+                _, flag, kept = self._take(replay.times, given, stream)
+            elif flag.is_made_by_loop and (output := old.output_at(flag.address)):
                 flag = flag._replace(address=self._recorded.outputs[output[0]].spans[output[1]].start)
                 kept = [backend.view(flag.address, (), kept[0].dtype)]
             backend.set_bytes(backend.address_of(self._state) + LoopProgress.has_run.offset, 0, 8, state)
@@ -167,10 +179,24 @@ class Graph:
         state = stream_for(backend, stream)
         if while_nonzero is None:
             return state, _ALWAYS, []
-        flag = flag_of(array := flag_array("while_nonzero", while_nonzero, stream))
-        return state, flag._replace(is_made_by_loop=recorded.makes(flag.address)), [array]
+        if not isinstance(while_nonzero, Mapped):
+            flag = flag_of(array := flag_array("while_nonzero", while_nonzero, stream))
+            return state, flag._replace(is_made_by_loop=recorded.makes(flag.address)), [array]
+        if state in captures:
+            array = flag_array("while_nonzero", while_nonzero, stream)
+        else:
+            if not (self._mapped_flag and self._mapped_flag.serves(while_nonzero, stream)):
+                self._mapped_flag = MappedFlag(self._core, while_nonzero, recorded, self._state, state, stream)
+            array = self._mapped_flag.array
+        return state, flag_of(array)._replace(is_made_by_loop=is_made_by(recorded, while_nonzero, stream)), [array]
 
-    def _embed(self, capture: Capture, times: int, flag: Flag, kept: list[Array]) -> None:
+    def _drop_mapped_flag(self) -> None:
+        if self._mapped_flag and (holdings := self._mapped_flag.recorded.holdings).loop is not None:
+            self._core.backend.wait(holdings.last_use, "Graph.run")
+            holdings.release()
+        self._mapped_flag = None
+
+    def _embed(self, capture: Capture, times: int, flag: Flag, kept: list[Array], given: Any) -> None:
         core, holdings = self._core, self._recorded.holdings
         assert holdings.loop is not None
         holdings.loop.is_embedded = True
@@ -178,15 +204,20 @@ class Graph:
         core.cache.hold(holdings.blocks, capture.blocks)
         capture.tensors += self._recorded.tensors
         capture.region.graphs |= {self, *self._recorded.graphs}
-        capture.region.add(InnerLoop(core.backend.address_of(self._state), times, 0, flag, holdings.entries))
+        body = [*holdings.entries, *(capture.region.record(lambda: renew(given, *kept))[0] if kept else ())]
+        capture.region.add(InnerLoop(core.backend.address_of(self._state), times, 0, flag, body))
 
-    def _launch(self, state: StreamState, replay: Replay, kept: list[Array]) -> None:
-        backend, loop = self._core.backend, self._recorded.holdings.loop
-        assert loop is not None
+    def _launch(self, state: StreamState, replay: Replay, kept: list[Array], stream: Any) -> None:
+        backend, recorded = self._core.backend, self._recorded
         for graph in (self, *self._recorded.graphs):
             if state is not graph._stream:  # Replays share scratch, and the first needs the blocks' own stream.
                 backend.wait_on_device(state, graph._recorded.holdings.last_use)
-        last, span = self._span, None
+        if (mapped := self._mapped_flag) and kept and kept[0] is mapped.array:
+            mapped.store(stream)
+            recorded = mapped.recorded
+            self._run = self._run or (backend.faults.new_run() if recorded.may_fault else None)
+        loop, last, span = recorded.holdings.loop, self._span, None
+        assert loop is not None
         if run := self._run:
             run = self._run = backend.faults.new_run() if run.is_over else run
             span = self._span = backend.faults.open(state, run, last)
@@ -210,6 +241,8 @@ class Graph:
         for graph in (self, *self._recorded.graphs):
             graph._recorded.holdings.used_until(event)
             graph._stream = state
+        if self._mapped_flag:
+            self._mapped_flag.recorded.holdings.used_until(event)
         if state.is_borrowed:
             state.last_use = event
         if span and state.spans.get(self._run) is not span:
@@ -225,6 +258,7 @@ class Graph:
             if (holdings := self._recorded.holdings).loop is not None:
                 refuse_in_capture("close")
                 self._core.backend.wait(holdings.last_use, "close")
+                self._drop_mapped_flag()
                 holdings.release()
                 self._step, self._recorded = None, self._recorded._replace(tensors=[], graphs=[])
                 self._core.backend.faults.raise_around(self._moment)

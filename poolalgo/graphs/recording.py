@@ -10,6 +10,9 @@ from poolalgo.backends.streams import StreamState
 from poolalgo.context import Capture, captures
 from poolalgo.graphs.carry import assign
 from poolalgo.graphs.forwarding import forward_copies
+from poolalgo.graphs.fusion import fuse
+from poolalgo.graphs.joining import as_launches
+from poolalgo.graphs.listing import listing
 from poolalgo.graphs.region import Region
 from poolalgo.graphs.variables import Binding, Name, Variables, roots_of
 from poolalgo.memory.holdings import Holdings
@@ -39,6 +42,7 @@ class Recorded(NamedTuple):
     outputs: dict[Name, Binding]  # The variables that name such memory, the result among them.
     tensors: list[Any]  # Those that it writes.
     graphs: list[Any]  # Those that it replays.
+    listing: str
 
     @property
     def assignments(self) -> str:
@@ -58,8 +62,13 @@ class Recorded(NamedTuple):
         return next(((name, index) for name, index in places if self.outputs[name].spans[index].start == address), None)
 
 
-def record(core: PoolCore, home: StreamState, step: Step, state: int, objects: list[Any]) -> Recorded:
-    """`state` is the address of the loop's state. `objects` are kept until the last replay has ended."""
+def record(
+    core: PoolCore, home: StreamState, step: Step, state: int, objects: list[Any], after: Sequence[Entry] = ()
+) -> Recorded:
+    """`state` is the address of the loop's state. `objects` are kept until the last replay has ended.
+
+    Each round runs the step `after` those entries of another graph.
+    """
     backend, cache = core.backend, core.cache
     tenancy = backend.new_stream(home.name, for_capture=True)  # Private, so that nothing else joins the capture.
     capture = Capture(core, tenancy.stream, home)
@@ -74,12 +83,16 @@ def record(core: PoolCore, home: StreamState, step: Step, state: int, objects: l
                 capture.region = region = Region(catcher)
                 with interrupts.allowed():
                     entries, result = region.record(lambda: _one_round(core, step))
-            capture.objects += catcher.objects
-            after, blocks = Variables(backend, roots | {"result": result}), cache.made_in(capture)
-            entries = forward_copies(entries, {block.address for block in blocks})
-            loop = backend.build_loop(entries, capture.stream, state, len(captures) == 1)
+                    now, blocks = Variables(backend, roots | {"result": result}), cache.made_in(capture)
+                    unfused = forward_copies(entries, {block.address for block in blocks})
+                    entries = [*after, *fuse(capture, unfused)]
+            with interrupts.allowed():
+                launches = as_launches(backend, entries)
+            capture.objects += [*catcher.objects, launches]
+            loop = backend.build_loop(launches, capture.stream, state, len(captures) == 1)
         finally:
-            cache.end_capture(capture)
+            is_opaque = loop is None or any(work.is_opaque for work in works_of(entries))
+            cache.end_capture(capture, lambda block: is_opaque or touches(entries, block.addresses))
             cache.hold([block for block in capture.freed if touches(entries, block.addresses)], capture.blocks)
             cache.release(capture.freed)
             if loop is None:  # The traceback must not keep the memory.
@@ -88,7 +101,7 @@ def record(core: PoolCore, home: StreamState, step: Step, state: int, objects: l
                 cache.release(capture.blocks)
         holdings = Holdings(cache, capture, entries, loop)
         made = [block.addresses for block in blocks] + catcher.memory
-        outputs = {name: x for name, x in after.bindings.items() if any(x.spans[-1].start in span for span in made)}
+        outputs = {name: x for name, x in now.bindings.items() if any(x.spans[-1].start in span for span in made)}
         for header in {x.header for x in outputs.values() if any(x.header in span for span in made)}:
             clear(core, header, HEADER_BYTES, home)  # Until a round has written it, such a Vector is empty.
         if _may_use_tensors(core, capture, entries) and (theirs := backend.torch_stream()):
@@ -97,8 +110,9 @@ def record(core: PoolCore, home: StreamState, step: Step, state: int, objects: l
         holdings.used_until(backend.record_event(home))
         core.graphs.add(holdings)
     may_fault = any(work.may_fault for work in works_of(entries))
-    rebound = after.rebound_since(before, entries)
-    return Recorded(holdings, result, may_fault, rebound, made, outputs, capture.tensors, list(region.graphs))
+    rebound = now.rebound_since(before, unfused)
+    graphs = list(region.graphs)
+    return Recorded(holdings, result, may_fault, rebound, made, outputs, capture.tensors, graphs, listing(launches))
 
 
 def _may_use_tensors(core: PoolCore, capture: Capture, entries: Sequence[Entry]) -> bool:

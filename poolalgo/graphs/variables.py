@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from poolalgo.backends.foreign import span, tensor_layout
 from poolalgo.backends.interface import Backend
 from poolalgo.backends.loops import Entry, touches
+from poolalgo.dispatch.lazy import Mapped
 from poolalgo.errors import PoolalgoError
 from poolalgo.storage import VectorBase
 
@@ -72,6 +73,12 @@ class Variables:
             rows = x._rows
             arrays = [*(rows.columns[index] for index in x._indices), rows.count]
             return Binding(tuple(map(backend.span_of, arrays)), (), backend.address_of(rows.header))
+        if kind is Mapped:
+            applications = x._application.with_inner()
+            parts = [self._binding(item) for each in applications for item in each.inputs if type(item) is not Mapped]
+            spans = tuple(span for part in parts if part for span in part.spans)
+            functions = [(each.program, [n for n in each.arguments if type(n) is int]) for each in applications]
+            return Binding(spans, (list(x._indices), *functions)) if spans else None
         if issubclass(kind, backend.array_type):
             return Binding((backend.span_of(x),), (x.shape, x.strides, x.dtype))
         if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())) and x.is_cuda == (backend.device != "cpu"):

@@ -5,8 +5,9 @@ Everything else here is about blocks that a second stream or a graph has used.
 """
 
 import collections
+import contextlib
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from poolalgo.backends import observers
@@ -333,13 +334,32 @@ class Cache:
             capture.earlier, captures[capture.stream] = set(self.live), capture
             self._free_lists[capture.stream] = FreeLists(list)
 
-    def end_capture(self, capture: Capture) -> None:
-        """Every block that was allocated during it goes to its `blocks`."""
+    @contextlib.contextmanager
+    def only_new_blocks(self, capture: Capture) -> Iterator[set[int]]:
+        """Inside, it gets no block that its record has used so far. Gives the addresses of those still in use."""
+        held: set[Block] = set()
+        with self.lock:
+            self.hold(self.made_in(capture), held)
+            idle, self._free_lists[capture.stream] = self._free_lists[capture.stream], FreeLists(list)
+        try:
+            yield {block.address for block in held}
+        finally:
+            with self.lock:
+                for bin, blocks in idle.items():
+                    self._free_lists[capture.stream][bin] += blocks
+                self.release(held)
+
+    def end_capture(self, capture: Capture, is_used: Callable[[Block], bool]) -> None:
+        """Every block that was allocated during it goes to its `blocks`, but for those that nothing uses any more."""
         with self.lock:
             self.collect()
             captures.pop(capture.stream, None)  # Ctrl-C may have cut `begin_capture` short.
             for blocks in self._free_lists.pop(capture.stream, FreeLists(list)).values():
                 for block in blocks:
+                    if not is_used(block):
+                        block.stream = capture.home
+                        self._put_away(block)
+                        continue
                     block.dropped = True
                     self.live[block.address] = block
                     self._in_use += block.size

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.backends.declarations import Argument, Passable, Word, entry_point, pointer, struct
+from poolalgo.backends.declarations import Argument, Invocation, Passable, Word, entry_point, pointer, struct
 from poolalgo.backends.interface import Backend, Launch, Shape
 from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.values import Ref, Sizes, spelled
@@ -28,10 +28,11 @@ class Counter:
     raises: bool = False
     keeps_dropped: bool = False
     must_match: bool = False
+    adds: bool = False
 
     @property
     def argument(self) -> Argument:
-        flags = self.raises | self.keeps_dropped << 1 | self.must_match << 2
+        flags = self.raises | self.keeps_dropped << 1 | self.must_match << 2 | self.adds << 3
         return struct("counter", count=self.count, dropped=self.dropped, capacity=self.capacity, flags=flags)
 
 
@@ -45,6 +46,25 @@ class Allocation:
     used: int = 0  # Pieces of scratch share a block.
 
 
+@dataclasses.dataclass
+class Step:
+    """A launch of one of our kernels."""
+
+    calls: list[Invocation]
+    grid: int = 1
+    threads: int = 1
+    min_blocks_per_sm: int = 1
+    shared: int = 0
+    cooperative: bool = False
+    takes_any_grid: bool = False  # Whether it is right with any number of blocks, and writes no count.
+
+    def launch(self, no_update: Invocation) -> Launch:
+        """Each kernel begins with a count update, so that it is the same kernel with one and without."""
+        calls = self.calls if self.calls[0].function == no_update.function else [no_update, *self.calls]
+        source, words = entry_point(calls, (self.threads, self.min_blocks_per_sm), can_skip=True)
+        return Launch(source, (self.grid, 1, 1, self.threads, 1, 1, self.shared), [words], self.cooperative)
+
+
 class Launches:
     """A call's values are its arguments', the four of a `fault_log`, the address of each allocation, and the sizes."""
 
@@ -55,14 +75,13 @@ class Launches:
         self.shared_bytes = backend.shared_bytes
         self.fault_slots = slice(arguments, arguments + 4)
         self.may_fault = False  # Only then does a call say where its faults go.
-        record, loop, site, turn = map(Ref, range(arguments, arguments + 4))
+        self._log = record, loop, site, turn = tuple(map(Ref, range(arguments, arguments + 4)))
         self._faults = fault_log(record, loop, site, turn)
-        self._no_count_update = struct("count_update", rows=Length(0), to=_sink(0, (), fault_log(0, loop, 0, turn)))
+        self.no_update = _update(Length(0), (), fault_log(0, loop, 0, turn))
+        self.steps: list[Step | Launch] = []  # A Launch is the user's kernel.
         self.allocations: list[Allocation] = []
         self._separate = separate_scratch  # So that a memory checker sees an overrun.
         self._arenas: dict[int, Allocation] = {}
-        self._steps: list[Launch] = []
-        self._updating: list[Launch] = []  # Those that carry a count update.
 
     def faults(self, are_possible: bool = True) -> Argument:
         """The `fault_log` for a kernel. One that notes faults through its `sink` needs this call too."""
@@ -128,6 +147,7 @@ class Launches:
         min_blocks_per_sm: int = 1,
         shared: int = 0,
         cooperative: bool = False,
+        takes_any_grid: bool = False,
     ) -> Callable[..., None]:
         """What launches `function<tuning...>` of kernels/`header` in every thread, given its arguments by name.
 
@@ -135,48 +155,52 @@ class Launches:
         """
 
         def launch(**arguments: Passable) -> None:
-            bounds = threads, min_blocks_per_sm
-            source, words = entry_point(header, function, arguments, tuning, bounds, self._no_count_update)
-            self.add(Launch(source, (grid, 1, 1, threads, 1, 1, shared), [words], cooperative))
+            call = Invocation.of(header, function, arguments, tuning, is_single=threads == 1)
+            self.steps.append(Step([call], grid, threads, min_blocks_per_sm, shared, cooperative, takes_any_grid))
 
         return launch
 
     def add(self, launch: Launch) -> None:
         """A launch of any kernel, with stand-ins among its numbers."""
-        self._steps.append(launch)
+        self.steps.append(launch)
 
     def sink(self, capacity: int, counters: Sequence[Counter] = ()) -> Argument:
         return _sink(capacity, counters, self._faults)
 
-    def add_count_update(self, rows: Length, counters: Sequence[Counter] = (), on: int | None = None) -> None:
+    def add_count_update(
+        self, rows: Length, counters: Sequence[Counter] = (), on: int | None = None, site: Ref | None = None
+    ) -> None:
         """Check that the counts of `rows` agree, and commit their number to at most two counters.
 
-        That runs at the start of launch `on` (0 or -1) if it has no count update yet. Otherwise it gets a launch of its
-        own: before all others for 0, else after those listed so far.
+        That runs at the start of launch `on` (0 or -1), or else after all so far. Its faults name `site`, or the call.
         """
-        self.may_fault = True
-        if on is None or not self._steps or any(step is self._steps[on] for step in self._updating):
-            self.kernel("common.cuh", "nothing", 1, 32)()
-            if on == 0:
-                self._steps.insert(0, self._steps.pop())
-        self._updating.append(step := self._steps[0 if on == 0 else -1])
-        update = struct("count_update", rows=rows, to=self.sink(0, counters))
-        step.parameters[0][: len(update.words)] = update.words
-
-    @property
-    def launch_count(self) -> int:
-        return len(self._steps)
+        record, loop, own_site, turn = self._log
+        self.may_fault |= not any(counter.adds for counter in counters)
+        update = _update(rows, counters, fault_log(record, loop, site or own_site, turn))
+        step = self.steps[0 if on == 0 else -1] if self.steps else None
+        if not isinstance(step, Step) or (on is None and step.threads > 1):
+            self.steps.append(Step([update]))
+        else:
+            step.calls.insert(0 if on == 0 else len(step.calls) - (step.threads > 1), update)
 
     def launches(self) -> list[Launch]:
         return [
             Launch(source, [*map(spelled, shape)], [[*map(spelled, words)] for words in parameters], cooperative)
-            for source, shape, parameters, cooperative in self._steps
+            for step in self.steps
+            for source, shape, parameters, cooperative in [
+                step.launch(self.no_update) if isinstance(step, Step) else step
+            ]
         ]
 
 
 def fault_log(record: Word, loop: Word, site: Word, turn: Word) -> Argument:
     numbers = {"site": Argument("u64", (site,)), "turn": Argument("i64", (turn,))}
     return struct("fault_log", record=pointer(record), loop=pointer(loop), **numbers)
+
+
+def _update(rows: Length, counters: Sequence[Counter], faults: Argument) -> Invocation:
+    update = struct("count_update", rows=rows, to=_sink(0, counters, faults))
+    return Invocation.of("common.cuh", "update_counts", {"update": update}, is_single=True)
 
 
 def _sink(capacity: int, counters: Sequence[Counter], faults: Argument) -> Argument:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import span
 from poolalgo.backends.interface import Shape, Values
+from poolalgo.expressions import Program
 from poolalgo.planning.operands import WORD_SIZES, Column
 from poolalgo.planning.values import Ref, value_of
 
@@ -20,6 +22,7 @@ class Counted:
     index: int
     width: int  # How many columns share the count.
     raises: bool
+    keeps_dropped: bool | None = None  # As `out`. None: if the call reads this Vector too.
 
 
 def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
@@ -72,6 +75,42 @@ class Layout:
         low, high = span(self.shape_in(values), self.strides, self.dtype.itemsize)
         words = [value_of(ref, values) for ref in (self.counted.count, self.counted.dropped)] if self.counted else []
         return [range(start + low, start + high), *(range(word, word + 8) for word in words)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Formula:
+    """A `mapped`. `site` holds its line, for the faults of its columns' counts."""
+
+    program: Program
+    columns: list["Given"]
+    arguments: list["FunctionArgument"]
+    site: Ref
+
+
+class Mapping(NamedTuple):
+    """One column of a `mapped`."""
+
+    formula: Formula
+    position: int
+
+
+class Drawn(NamedTuple):
+    """One draw: its generator's state, and how many draws the call makes from that before it."""
+
+    state: Layout
+    offset: Ref
+
+
+Given = Layout | Mapping
+FunctionArgument = Ref | Given | Drawn  # A scalar's bits, a 0-d array or a table, or a draw.
+
+
+def layouts_of(columns: Sequence[Given]) -> list[Layout]:
+    """The arrays whose rows they are made from."""
+    found = list(columns)
+    for column in found:  # It grows meanwhile.
+        found += [x for x in column.formula.columns if x not in found] if isinstance(column, Mapping) else ()
+    return [column for column in found if isinstance(column, Layout)]
 
 
 class Arrays(NamedTuple):

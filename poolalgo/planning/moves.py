@@ -1,4 +1,4 @@
-"""Launches that only move bytes: copies, fills and conversions."""
+"""Launches that need no algorithm: copies, fills, conversions, and storing computed columns."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any
 from poolalgo.backends.declarations import struct
 from poolalgo.backends.dtypes import DType
 from poolalgo.errors import ArgumentError
+from poolalgo.planning import computed
 from poolalgo.planning.launches import Launches
 from poolalgo.planning.layouts import contiguous_strides
 from poolalgo.planning.operands import Column, Length, Scalar, Table
@@ -45,10 +46,22 @@ def take(plan: Launches, rows: Length, source: Table, indices: Column, target: T
         launch(rows=rows, row_bytes=column.row_bytes, source=column.raw, indices=indices.bits, target=into.raw)
 
 
+def store(plan: Launches, rows: Length, source: Table, target: Table, after: Length | None = None) -> None:
+    """Convert rows of numbers, contiguous or computed and of one shape, in one launch. `after` is as in `move`."""
+    shape, widest = source.columns[0].shape, max(x.itemsize for x in computed.loaded_dtypes(source) + target.dtypes)
+    width, items = math.prod(shape[1:]), 1 if computed.is_costly(source) or not shape else max(16 // widest, 4)
+    grid = plan.grid(rows.capacity * width, THREADS * items, 16 if rows.counts else None)
+    threads = THREADS if shape or after else 1
+    arguments: dict[str, Any] = {"rows": rows, "width": width, "input": computed.reader(source, is_inlined=True)}
+    if after is None:
+        plan.kernel("transform.cuh", "transform", grid, threads, [items], takes_any_grid=True)(**arguments, out=target)
+    else:
+        launch = plan.kernel("transform.cuh", "transform_to_end", grid, threads, [items], takes_any_grid=True)
+        launch(**arguments, out=target, place=struct("placement", skipped=after, capacity=target.columns[0].capacity))
+
+
 def convert(plan: Launches, rows: Length, source: Column, target: Column) -> None:
-    """Copy rows between contiguous columns of two number types."""
-    width = math.prod(source.row_shape)
-    _kernel(plan, "convert", rows.capacity * width, 4)(rows=rows, width=width, source=source, target=target)
+    store(plan, rows, Table("source", (source,), rows), Table("target", (target,), rows))
 
 
 def converted(plan: Launches, rows: Length, column: Column, dtype: DType) -> Column:
@@ -76,7 +89,8 @@ def clear(plan: Launches, column: Column) -> None:
 def fill(plan: Launches, rows: Length, target: Column, value: Scalar) -> None:
     """Write each item of a contiguous column's rows."""
     width = math.prod(target.row_shape)
-    _kernel(plan, "fill", rows.capacity * width, 4)(rows=rows, width=width, target=target, value=value)
+    launch = _kernel(plan, "fill", rows.capacity * width, 4) if target.shape else plan.kernel("move.cuh", "fill", 1, 1)
+    launch(rows=rows, width=width, target=target, value=value)
 
 
 def count_up(plan: Launches, target: Column, first: Scalar, step: Scalar) -> None:
@@ -84,7 +98,7 @@ def count_up(plan: Launches, target: Column, first: Scalar, step: Scalar) -> Non
 
 
 def _kernel(plan: Launches, function: str, items: int, per_thread: int) -> Callable[..., None]:
-    return plan.kernel("move.cuh", function, plan.grid(items, THREADS * per_thread, 32), THREADS)
+    return plan.kernel("move.cuh", function, plan.grid(items, THREADS * per_thread, 32), THREADS, takes_any_grid=True)
 
 
 def _is_same(source: Column, target: Column) -> bool:

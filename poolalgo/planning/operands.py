@@ -38,13 +38,18 @@ class Length:
 class Column:
     """An array whose first axis is its rows. A pointer to its dtype in C++.
 
-    A planner's columns are contiguous and aligned, unless it asked for `strided` ones.
+    A planner's columns are contiguous and aligned, unless it asked for `strided` ones. If it asked for
+    `computed` ones, an address may be a `computed.Output`.
     """
 
     dtype: DType
     shape: Shape
-    address: Ref
+    address: Any
     strides: Shape | None = None
+
+    @property
+    def is_computed(self) -> bool:
+        return type(self.address) is not Ref
 
     @property
     def capacity(self) -> int:
@@ -140,11 +145,6 @@ class Table:
         return self.with_columns([column.bits for column in self])
 
     @property
-    def numbers(self) -> "Table":
-        """The columns that a traced function can read, which are the ones its C++ struct takes."""
-        return self.with_columns([column for column in self if is_number(column.dtype)])
-
-    @property
     def flat(self) -> "Table":
         """All items of plain arrays of one shape, as rows."""
         return Table(self.name, tuple(column.flat for column in self), Length(self.columns[0].size), self.is_tuple)
@@ -165,6 +165,12 @@ class Table:
                 raise ArgumentTypeError(f"{self.name} has dtype {column.dtype}, and must be {wanted}: convert it")
         return self
 
+    def require_one_shape(self) -> "Table":
+        shape = self.columns[0].shape
+        if any(column.row_shape != shape[1:] or len(column.shape) != len(shape) for column in self):
+            raise ArgumentError(f"{self.name} has shapes {[column.shape for column in self]}, and must have one shape")
+        return self
+
     def require_rows(self) -> "Table":
         """For what is only moved: any dtype and any rank but 0."""
         if any(not column.shape for column in self):
@@ -183,7 +189,8 @@ class Function(NamedTuple):
 
     name: str
     program: Program
-    inputs: tuple[Ref | Column, ...]  # Scalars' bits, and 0-d arrays.
+    words: tuple[Word, ...]
+    given: Sequence[Any]  # The `layouts.FunctionArgument`s that those stand for.
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -191,8 +198,7 @@ class Function(NamedTuple):
 
     @property
     def argument(self) -> Argument:
-        words: tuple[Word, ...] = tuple(item if isinstance(item, Ref) else item.address for item in self.inputs)
-        return Argument(self.program.name, words or (0,), (self.program.source,))
+        return Argument(self.program.name, self.words or (0,), (self.program.source,))
 
 
 @dataclasses.dataclass(eq=False)

@@ -49,6 +49,13 @@ class Results:
     def _input_counts(self) -> set[Ref]:
         return {layout.counted.count for layout in self._inputs.values() if layout.counted}
 
+    def _is_read(self, counter: Counter) -> bool:
+        """Whether the call reads that count, or that number dropped as a plain array."""
+        return counter.count in self._input_counts or self._is_an_array(counter)
+
+    def _is_an_array(self, counter: Counter) -> bool:
+        return any(layout.address in (counter.count, counter.dropped) for layout in self._inputs.values())
+
     def of_length(
         self, form: Form, rows: Length, reusable: Sequence[Sequence[Column]], anywhere: Sequence[Column], is_0d: bool
     ) -> Table:
@@ -80,7 +87,7 @@ class Results:
         direct = [self._is_direct(layout, columns) for layout, columns in zip(layouts, inputs, strict=True)]
         # A kernel that may overwrite an input also promises to commit only when all its blocks have read the count.
         in_place = {c.count for columns in inputs for column in columns if (c := self._counted(column))}
-        counts_are_safe = all(counter.count in in_place or not counter.keeps_dropped for counter in counters)
+        counts_are_safe = all(counter.count in in_place or not self._is_read(counter) for counter in counters)
         if all(other == room for other in rooms) and len(counters) <= 2 and all(direct) and counts_are_safe:
             rows = Length(room, tuple(counter.count for counter in counters[:1] if counter.count))
             sink = self._plan.sink(rows.capacity, counters)
@@ -95,19 +102,19 @@ class Results:
             columns = iter([self._target(layout, rows, stage) for layout, stage in zip(layouts, staged, strict=True)])
         return sink, [Table("out", tuple(next(columns) for _ in form.dtypes), rows, form.is_tuple) for form in forms]
 
-    def deliver(self, checks: Sequence[Length]) -> None:
+    def deliver(self, checks: Sequence[tuple[Length, Ref | None]]) -> None:
         """Add the launches that follow the algorithm's own, and check the lengths in `checks`."""
         assert len(self.parts) == len(self.given), "the planner must declare every part of its result"
         for rows, source, target in self._copies:
             moves.move(self._plan, rows, source, target)
         for rows, counters in self._commits.items():
             # The last launch may still be reading an input's count, and only the same number can be stored over it.
-            rides = all(not counter.keeps_dropped or counter.count in rows.counts for counter in counters)
+            rides = all(not self._is_read(x) or (x.count in rows.counts and not self._is_an_array(x)) for x in counters)
             for start in range(0, len(counters), 2):
                 self._plan.add_count_update(rows, counters[start : start + 2], on=-1 if rides else None)
-        for rows in checks:
-            if rows not in self._commits and not rows.folded:
-                self._plan.add_count_update(rows, on=0)
+        for rows, site in reversed(checks):
+            if (site or rows not in self._commits) and not rows.folded:
+                self._plan.add_count_update(rows, on=0, site=site)
 
     def _next_part(self, form: Form, capacity: int, is_vector: bool, is_0d: bool) -> list[Layout]:
         shapes = [() if is_0d else (capacity, *row) for row in form.row_shapes]
@@ -157,9 +164,8 @@ class Results:
             room = min(capacity, *(room for _, room in sharing))
             self._plan.faults(are_possible=any(layout in part for part in self.given if part for layout in layouts))
             is_partial = len({index for index, _ in sharing}) < counted.width
-            counters.append(
-                Counter(count, counted.dropped, room, counted.raises, count in self._input_counts, is_partial)
-            )
+            keeps_dropped = count in self._input_counts if counted.keeps_dropped is None else counted.keeps_dropped
+            counters.append(Counter(count, counted.dropped, room, counted.raises, keeps_dropped, is_partial))
         return counters
 
     def _commit(self, rows: Length, counters: list[Counter]) -> None:

@@ -69,6 +69,22 @@ def each(function, x):
     return tuple(each(function, item) for item in x) if isinstance(x, tuple) else function(x)
 
 
+def _has_numbers(x):
+    return isinstance(x, np.ndarray) and (x.dtype.kind in "biuf" or x.dtype.name == "bfloat16")
+
+
+def scrambled(x):
+    """An array of numbers with every bit turned over."""
+    return np.asarray(~(x if x.dtype == bool else x.view(f"u{x.itemsize}"))) if _has_numbers(x) else x
+
+
+def unscrambled(apply, inputs, originals):
+    """The inputs as they were before `scrambled`, by `mapped` or `transform`."""
+    if isinstance(originals, tuple):
+        return tuple(unscrambled(apply, *pair) for pair in zip(inputs, originals, strict=True))
+    return apply(lambda x: (~x).view(originals.dtype), inputs) if _has_numbers(originals) else inputs
+
+
 class Guarded:
     """Makes outputs with guard bytes on both sides."""
 
@@ -189,6 +205,21 @@ def shared_checks(cases):
                 for times in (1, 3):
                     graph.replay(times)
                     case.check(graph.result, arguments)
+
+        @every
+        def test_mapped_inputs(self, case):
+            for n in (0, 33, case.usual_size):
+                arguments = case.arguments(n)
+                vectors = case.as_vectors(each(scrambled, arguments), 5)
+                case.check(case.call(*unscrambled(pa.mapped, vectors, arguments)), arguments)
+
+        @every
+        def test_inputs_from_captured_transforms(self, case):
+            arguments = case.arguments()
+            inputs = on_device(each(scrambled, arguments))
+            with pa.capture(lambda: case.call(*unscrambled(pa.transform, inputs, arguments))) as graph:
+                graph.replay(2)
+                case.check(graph.result, arguments)
 
         @every
         def test_returns_before_a_busy_stream_and_allocates_nothing_new(self, case, pool):

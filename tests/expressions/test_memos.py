@@ -70,6 +70,7 @@ def test_what_changes_behind_a_name_is_seen(source, monkeypatch):
         assert applied(fn).tolist() == (X + k).tolist()
 
 
+@pytest.mark.filterwarnings("ignore:.*draws a random number on the host")
 def test_numpys_random_numbers_are_drawn_again():
     assert len({applied(lambda x: x * np.random.random())[0] for _ in range(3)}) == 3
 

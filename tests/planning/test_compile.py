@@ -8,7 +8,7 @@ import pytest
 import poolalgo as pa
 from poolalgo.backends import compiler, devices
 from poolalgo.backends.cuda.loops import LOOP_SOURCES
-from poolalgo.backends.declarations import entry_point
+from poolalgo.backends.declarations import Invocation, entry_point
 from poolalgo.planning.launches import fault_log
 from poolalgo.planning.layouts import Counted
 from poolalgo.planning.values import Ref
@@ -34,6 +34,8 @@ def calls_outside_the_table():
     pa.prepare(pa.top_k, pa.empty(large, "f4"), 2000)
     pa.prepare(pa.full, 9, 1.5)
     pa.prepare(pa.arange, 9)
+    pa.prepare(pa.Vector(9, "f4").extend, pa.mapped(lambda x: x + 1, pa.empty(9, "f4")))
+    pa.prepare(pa.Random(1).normal, size=9)
     pa.prepare(pa.Vector(9, ("f4", "i8")).append, (1.5, pa.empty((), "i4")))
     pa.require(pa.empty((), "f2"), "")
     pa.prepare(pa.searchsorted, pa.empty(9, "u8"), pa.empty(9, "i8"))
@@ -118,7 +120,8 @@ def test_a_member_that_moves_or_changes_type_does_not_compile(
 
 def test_arguments_go_by_name():
     forward, backward = ({name: ord(name[0]) for name in names} for names in (["a", "b", "to"], ["to", "b", "a"]))
-    assert entry_point("move.cuh", "commit_sum", backward) == entry_point("move.cuh", "commit_sum", forward)
-    assert entry_point("move.cuh", "commit_sum", backward)[1] == [97, 98, 116]
+    kernels = [entry_point([Invocation.of("move.cuh", "commit_sum", each)]) for each in (forward, backward)]
+    assert kernels[0] == kernels[1]
+    assert kernels[1][1] == [97, 98, 116]
     with pytest.raises(AssertionError, match="commit_sum takes"):
-        entry_point("move.cuh", "commit_sum", {"a": 0, "b": 0, "sink": 0})
+        Invocation.of("move.cuh", "commit_sum", {"a": 0, "b": 0, "sink": 0})

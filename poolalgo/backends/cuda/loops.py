@@ -4,15 +4,15 @@ import contextlib
 import enum
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from cuda.bindings import driver as cu
 
 from poolalgo.backends.cuda import graphs, kernels
 from poolalgo.backends.cuda.driver import check
-from poolalgo.backends.declarations import Argument, Passable, entry_point, struct
+from poolalgo.backends.declarations import Argument, Invocation, Passable, entry_point, struct
 from poolalgo.backends.interface import Launch
-from poolalgo.backends.loops import Branch, Entry, InnerLoop, Replay, works_of
+from poolalgo.backends.loops import Branch, Entry, InnerLoop, Replay, Runnable, works_of
 from poolalgo.backends.streams import StreamState
 from poolalgo.errors import CudaError
 
@@ -76,7 +76,7 @@ _CONTROLS: dict[str, dict[str, Passable]] = {
 _LAUNCHES = {
     name: Launch(source, (1, 1, 1, 1, 1, 1, 0), [words])
     for name, arguments in _CONTROLS.items()
-    for source, words in [entry_point("loop.cuh", name, arguments)]
+    for source, words in [entry_point([Invocation.of("loop.cuh", name, arguments)])]
 }
 LOOP_SOURCES = [launch.source for launch in _LAUNCHES.values()]
 
@@ -140,7 +140,7 @@ class _Builder:
             elif isinstance(entry, InnerLoop):
                 self._inner_loop(entry)
             else:
-                self._launch(entry.bound_to(state, turn))
+                self._launch(cast(Runnable, entry).bound_to(state, turn))
 
     def single(self, entries: Sequence[Entry]) -> None:
         self._control("only_turn", self._outermost)

@@ -3,9 +3,10 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from poolalgo.backends.faults import LoopProgress
-from poolalgo.backends.loops import Branch, Entry, Flag, InnerLoop, Mailbox, Replay
+from poolalgo.backends.loops import Branch, Entry, Flag, InnerLoop, Mailbox, Replay, Runnable
 from poolalgo.backends.streams import StreamState
 
 Step = Callable[[StreamState], None]
@@ -46,7 +47,7 @@ def _steps(entries: Sequence[Entry], outermost: int) -> list[Step]:
             return lambda stream: _run(sides[_holds(entry.flag)], stream)
         if isinstance(entry, InnerLoop):
             return functools.partial(_inner, entry, _steps(entry.body, outermost), LoopProgress.from_address(outermost))
-        return entry.bound_to(outermost, 0)
+        return cast(Runnable, entry).bound_to(outermost, 0)
 
     return [step(entry) for entry in entries]
 

@@ -135,14 +135,18 @@ POOLALGO_DEVICE void for_each_index(Body&& body) {
   }
 }
 
-// A structure of arrays.
+// A structure of arrays. It is also the simplest kind of input: kernels load the rows of an input's `stored()` columns,
+// and `map` each. planning/computed.py writes the other kind, whose `map` runs traced functions.
 template <class... T>
 struct columns {
   using row_type = row<T...>;
   static constexpr int size = sizeof...(T);
   static constexpr int row_bytes = (0 + ... + sizeof(T));
+  static constexpr bool needs_real_rows = false;  // Whether `map` must not be given a tile's padding.
   row<T*...> pointers;
 
+  POOLALGO_DEVICE columns stored() const { return *this; }
+  POOLALGO_DEVICE static row_type map(const row_type& items, i64) { return items; }
   template <int I>
   POOLALGO_DEVICE auto* column() const {
     return get<I>(pointers);

@@ -68,9 +68,9 @@ struct length {
   }
 };
 
-// The count of one Vector that receives a result.
+// The count of one Vector that receives a result; or with `adds`, that of a generator's draws.
 struct counter {
-  enum : u64 { raises = 1, keeps_dropped = 2, must_match = 4 };
+  enum : u64 { raises = 1, keeps_dropped = 2, must_match = 4, adds = 8 };
   i64* count;
   i64* dropped;
   i64 capacity;
@@ -82,6 +82,7 @@ struct counter {
       if (*count != total) found.add({fault::unequal_counts, total, *count});
       return;
     }
+    if (flags & adds) return void(*count = u64(*count) + total);
     const i64 lost = larger(total - capacity, 0ll);
     *count = total - lost;
     if (dropped != nullptr) *dropped = (flags & keeps_dropped ? *dropped : 0) + lost;
@@ -106,17 +107,14 @@ struct sink {
 struct count_update {
   length rows;
   sink to;
-
-  POOLALGO_DEVICE void run() const {
-    if (blockIdx.x != 0 || threadIdx.x != 0 || to.faults.site == 0) return;
-    finding found;
-    rows.check(found);
-    to.commit(rows.get(), found);
-  }
 };
 
-// The kernel for a count update that found no launch to ride on.
-POOLALGO_DEVICE void nothing() {}
+POOLALGO_DEVICE void update_counts(const count_update& update) {
+  if (update.rows.count == nullptr && update.to.first.count == nullptr) return;
+  finding found;
+  update.rows.check(found);
+  update.to.commit(update.rows.get(), found);
+}
 
 // A number from Python, or the item of a 0-d array of Source.
 template <class T, class Source = T>
@@ -131,7 +129,22 @@ struct scalar {
 template <class T, int N>
 struct alignas(smaller<int>(sizeof(T) * N, 16)) pack {
   T items[N];
+
+  POOLALGO_DEVICE T operator[](int u) const { return items[u]; }
 };
+
+template <template <class, int> class Pack, int N, class... T>
+POOLALGO_DEVICE columns<Pack<T, N>...> in_packs(const columns<T...>& from) {
+  return bit_cast<columns<Pack<T, N>...>>(from);
+}
+
+// The input's row `index`, from item `u` of the packs that hold its stored columns.
+template <class Input, class Packs>
+POOLALGO_DEVICE auto unpack(const Input& input, const Packs& packs, int u, i64 index) {
+  typename decltype(input.stored())::row_type items;
+  for_each_index<Packs::size>([&]<int C>(constant<C>) { get<C>(items) = get<C>(packs)[u]; });
+  return input.map(items, index);
+}
 
 // From 0 for -inf to all ones for NaN, so that in either direction the last key is greatest in every digit.
 template <class Bits>

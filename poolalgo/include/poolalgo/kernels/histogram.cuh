@@ -168,23 +168,26 @@ POOLALGO_DEVICE void add_shared(Sum* sums, int slot, Sum amount) {
 }
 
 // The bins of a pack of values, with one branch for all of them as long as the guesses hold.
-template <class Binner, class T, int Items>
-POOLALGO_DEVICE void find_bins(Binner& binner, const pack<T, Items>& values, int (&bins)[Items]) {
+template <class Binner, class Row, int Items>
+POOLALGO_DEVICE void find_bins(Binner& binner, const Row (&values)[Items], int (&bins)[Items]) {
   bool guessed = true;
 #pragma unroll
-  for (int u = 0; u < Items; ++u) guessed &= binner.guess(values.items[u], bins[u]);
+  for (int u = 0; u < Items; ++u) guessed &= binner.guess(values[u].first, bins[u]);
   if (guessed) return;
 #pragma unroll
-  for (int u = 0; u < Items; ++u) bins[u] = binner(values.items[u]);
+  for (int u = 0; u < Items; ++u) bins[u] = binner(values[u].first);
 }
 
 // Calls visit(bin, weight) for this thread's items. With no column of weights, each weighs 1. If Early, the
 // next packs are on their way while these are visited.
-template <int Items, int Loads, bool Early, class Sum, class... T, class Binner, class Visit>
-POOLALGO_DEVICE void visit_items(columns<T...> input, i64 n, i64 threads, Binner& binner, const Visit& visit) {
-  const auto packed = bit_cast<columns<pack<T, Items>...>>(input);
-  const i64 packs = input.aligned() ? n / Items : 0;
-  row<pack<T, Items>...> next[Loads] = {};
+template <int Items, int Loads, bool Early, class Sum, class Input, class Binner, class Visit>
+POOLALGO_DEVICE void visit_items(const Input& input, i64 n, i64 threads, Binner& binner, const Visit& visit) {
+  using Row = typename Input::row_type;
+  const auto weight = [](const Row& items) { return Row::size == 1 ? Sum(1) : Sum(get<Row::size - 1>(items)); };
+  const auto stored = input.stored();
+  const auto packed = in_packs<pack, Items>(stored);
+  const i64 packs = stored.aligned() ? n / Items : 0;
+  decltype(packed.load(0)) next[Loads] = {};
   const auto load_from = [&](i64 p) {
 #pragma unroll
     for (int l = 0; l < Loads; ++l) {
@@ -194,29 +197,31 @@ POOLALGO_DEVICE void visit_items(columns<T...> input, i64 n, i64 threads, Binner
   if constexpr (Early) load_from(grid_thread());
   for (i64 p = grid_thread(); p < packs; p += Loads * threads) {
     if constexpr (!Early) load_from(p);
-    row<pack<T, Items>...> loaded[Loads];
+    decltype(packed.load(0)) loaded[Loads];
 #pragma unroll
     for (int l = 0; l < Loads; ++l) loaded[l] = next[l];
     if constexpr (Early) load_from(p + Loads * threads);
 #pragma unroll
     for (int l = 0; l < Loads; ++l) {
       if (p + l * threads >= packs) break;
-      int bins[Items];
-      find_bins(binner, get<0>(loaded[l]), bins);
+      Row items[Items];
 #pragma unroll
-      for (int u = 0; u < Items; ++u) {
-        visit(bins[u], sizeof...(T) == 1 ? Sum(1) : Sum(get<sizeof...(T) - 1>(loaded[l]).items[u]));
-      }
+      for (int u = 0; u < Items; ++u) items[u] = unpack(input, loaded[l], u, (p + l * threads) * Items + u);
+      int bins[Items];
+      find_bins(binner, items, bins);
+#pragma unroll
+      for (int u = 0; u < Items; ++u) visit(bins[u], weight(items[u]));
     }
   }
   for (i64 i = packs * Items + grid_thread(); i < n; i += Loads * threads) {
-    row<T...> loaded[Loads];
+    decltype(stored.load(0)) loaded[Loads];
 #pragma unroll
-    for (int l = 0; l < Loads; ++l) loaded[l] = input.load(smaller(i + l * threads, n - 1));
+    for (int l = 0; l < Loads; ++l) loaded[l] = stored.load(smaller(i + l * threads, n - 1));
 #pragma unroll
     for (int l = 0; l < Loads; ++l) {
       if (i + l * threads >= n) break;
-      visit(binner(get<0>(loaded[l])), sizeof...(T) == 1 ? Sum(1) : Sum(get<sizeof...(T) - 1>(loaded[l])));
+      const Row items = input.map(loaded[l], i + l * threads);
+      visit(binner(items.first), weight(items));
     }
   }
 }
@@ -226,8 +231,8 @@ POOLALGO_DEVICE void visit_items(columns<T...> input, i64 n, i64 threads, Binner
 // If Private, there is a slot for every bin, and a spare one. `totals` starts as zeros, and the last block moves it to
 // `out` and clears it. Otherwise the slots, a power of two, are a cache: the first bin to ask for one keeps it, which
 // the most frequent bins are the likeliest to do, and the rest go straight to `totals`, which is the result.
-template <int Items, int Loads, bool Early, bool Private, class Sum, class Bins, class... T, class Total, class Out>
-POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, columns<T...> input, i64 block_items,
+template <int Items, int Loads, bool Early, bool Private, class Sum, class Bins, class Input, class Total, class Out>
+POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, const Input& input, i64 block_items,
                                 i64 slots, Total* totals, u32* arrived, Out* out, const sink& result) {
   const i64 n = rows.get() * width;
   const i64 blocks = n > (gridDim.x - 1) * block_items ? gridDim.x : larger(divide_up(n, block_items), 1ll);
@@ -259,7 +264,7 @@ POOLALGO_DEVICE void count_bins(length rows, i64 width, const Bins& bins, column
       }
     }
   };
-  if constexpr (Private && sizeof...(T) == 1) {
+  if constexpr (Private && Input::row_type::size == 1) {
     // The hardware merges a warp's increments of one shared word, so equal values cost nothing more. Values
     // that are left out go to the spare slot, which is cheaper than a branch.
     visit_items<Items, Loads, Early, Sum>(input, n, blocks * blockDim.x, binner,

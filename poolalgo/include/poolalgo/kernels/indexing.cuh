@@ -6,16 +6,17 @@
 namespace poolalgo::detail {
 
 // Indices into `limit` rows. Their signedness is a run-time value, so that types of one size share kernels.
-template <class Bits>
+template <class Indices>
 struct index_list {
+  using bits_type = decltype(Indices::row_type::first);
   length rows;
   i64 per_row;
-  const Bits* items;
+  Indices items;
   u64 sign_bit;  // 0 if unsigned.
   length limit;
   fault_log faults;
 
-  POOLALGO_DEVICE i64 widen(Bits bits) const {
+  POOLALGO_DEVICE i64 widen(bits_type bits) const {
     return sign_bit != 0 ? i64((bits ^ sign_bit) - sign_bit) : i64(smaller<u64>(bits, ~0ull >> 1));
   }
 };
@@ -24,8 +25,8 @@ inline constexpr i64 nowhere = -1;
 
 // Pairs item i of the indices' side with its place on the indexed side, or `nowhere`; each index stands for `width`
 // items. A thread loads Items of them before it stores any. Whole blocks call `between` in each round.
-template <int Items, class Bits, class Load, class Between, class Store>
-POOLALGO_DEVICE void for_each_place(const index_list<Bits>& indices, i64 width, Load load, Between between,
+template <int Items, class Indices, class Load, class Between, class Store>
+POOLALGO_DEVICE void for_each_place(const index_list<Indices>& indices, i64 width, Load load, Between between,
                                     Store store) {
   const i64 n = indices.rows.get() * indices.per_row * width;
   const u64 limit = indices.limit.get();
@@ -33,14 +34,14 @@ POOLALGO_DEVICE void for_each_place(const index_list<Bits>& indices, i64 width, 
   bool any_bad = false;
   for (i64 base = blockIdx.x * i64(blockDim.x * Items); base < n; base += grid_threads() * Items) {
     const i64 first = base + threadIdx.x;
-    Bits bits[Items];
+    typename index_list<Indices>::bits_type bits[Items];
     i64 within[Items], places[Items];
     decltype(load(base, base)) held[Items] = {};
 #pragma unroll
     for (int u = 0; u < Items; ++u) {
       const i64 i = first + u * blockDim.x, row = width == 1 ? i : i / width;
       within[u] = i - row * width;
-      bits[u] = i < n ? indices.items[row] : Bits(0);
+      bits[u] = i < n ? indices.items.load(row).first : 0;
     }
 #pragma unroll
     for (int u = 0; u < Items; ++u) {
@@ -58,13 +59,13 @@ POOLALGO_DEVICE void for_each_place(const index_list<Bits>& indices, i64 width, 
   if (any_bad) indices.faults.note(fault::index, bad, limit);
 }
 
-template <int Items, class Bits, class Load, class Store>
-POOLALGO_DEVICE void for_each_place(const index_list<Bits>& indices, i64 width, Load load, Store store) {
+template <int Items, class Indices, class Load, class Store>
+POOLALGO_DEVICE void for_each_place(const index_list<Indices>& indices, i64 width, Load load, Store store) {
   for_each_place<Items>(indices, width, load, [](auto&, auto&) {}, store);
 }
 
-template <int Items, class Bits, class... T>
-POOLALGO_DEVICE void gather(const index_list<Bits>& indices, i64 width, columns<T...> values, columns<T...> out) {
+template <int Items, class Indices, class... T>
+POOLALGO_DEVICE void gather(const index_list<Indices>& indices, i64 width, columns<T...> values, columns<T...> out) {
   for_each_place<Items>(
       indices, width, [&](i64, i64 place) { return place == nowhere ? row<T...>{} : values.load(place); },
       [&](i64 i, i64, const row<T...>& items) { out.store(i, items); });
@@ -75,8 +76,8 @@ POOLALGO_DEVICE columns<Word> as_words(u8* bytes) {
   return {{reinterpret_cast<Word*>(bytes)}};
 }
 
-template <int Items, class Bits>
-POOLALGO_DEVICE void gather_wide(const index_list<Bits>& indices, i64 row_bytes, u8* values, u8* out) {
+template <int Items, class Indices>
+POOLALGO_DEVICE void gather_wide(const index_list<Indices>& indices, i64 row_bytes, u8* values, u8* out) {
   with_widest_word(reinterpret_cast<u64>(values) | reinterpret_cast<u64>(out) | row_bytes, [&]<class Word>(Word) {
     gather<Items>(indices, row_bytes / sizeof(Word), as_words<Word>(values), as_words<Word>(out));
   });
@@ -84,8 +85,8 @@ POOLALGO_DEVICE void gather_wide(const index_list<Bits>& indices, i64 row_bytes,
 
 // A row that takes several stores could end as a mix of those with its index. So each first writes its number to
 // `winners`, and only the one that stays there is moved. No other entry is read, so none needs clearing.
-template <int Items, class Bits, class Row>
-POOLALGO_DEVICE void scatter_claim(const index_list<Bits>& indices, Row* winners) {
+template <int Items, class Indices, class Row>
+POOLALGO_DEVICE void scatter_claim(const index_list<Indices>& indices, Row* winners) {
   for_each_place<Items>(
       indices, 1, [](i64 i, i64) { return Row(i); },
       [&](i64, i64 place, Row number) {
@@ -94,8 +95,8 @@ POOLALGO_DEVICE void scatter_claim(const index_list<Bits>& indices, Row* winners
 }
 
 // `winners` is null where a row is one store.
-template <int Items, class Bits, class Row, class... T>
-POOLALGO_DEVICE void scatter(const index_list<Bits>& indices, i64 width, const Row* winners, columns<T...> values,
+template <int Items, class Indices, class Row, class Values, class... T>
+POOLALGO_DEVICE void scatter(const index_list<Indices>& indices, i64 width, const Row* winners, const Values& values,
                              columns<T...> out) {
   struct entry {
     row<T...> items;
@@ -111,16 +112,16 @@ POOLALGO_DEVICE void scatter(const index_list<Bits>& indices, i64 width, const R
   });
 }
 
-template <int Items, class Bits, class Row>
-POOLALGO_DEVICE void scatter_wide(const index_list<Bits>& indices, i64 row_bytes, const Row* winners, u8* values,
+template <int Items, class Indices, class Row>
+POOLALGO_DEVICE void scatter_wide(const index_list<Indices>& indices, i64 row_bytes, const Row* winners, u8* values,
                                   u8* out) {
   with_widest_word(reinterpret_cast<u64>(values) | reinterpret_cast<u64>(out) | row_bytes, [&]<class Word>(Word) {
     scatter<Items>(indices, row_bytes / sizeof(Word), winners, as_words<Word>(values), as_words<Word>(out));
   });
 }
 
-template <int Items, class Bits, class T, class Source>
-POOLALGO_DEVICE void scatter_scalar(const index_list<Bits>& indices, i64 width, scalar<T, Source> value, T* out) {
+template <int Items, class Indices, class T, class Source>
+POOLALGO_DEVICE void scatter_scalar(const index_list<Indices>& indices, i64 width, scalar<T, Source> value, T* out) {
   const T item = value.get();
   for_each_place<Items>(
       indices, width, [&](i64, i64) { return item; },

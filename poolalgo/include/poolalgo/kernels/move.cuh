@@ -95,12 +95,6 @@ POOLALGO_DEVICE void take_rows(length rows, i64 row_bytes, const u8* source, con
   });
 }
 
-template <class From, class To>
-POOLALGO_DEVICE void convert(length rows, i64 width, const From* source, To* target) {
-  const i64 n = rows.get() * width;
-  for (i64 i = grid_thread(); i < n; i += grid_threads()) target[i] = static_cast<To>(source[i]);
-}
-
 template <class From>
 POOLALGO_DEVICE void mark_signs(length rows, i64 width, const From* source, u8* target) {
   const i64 n = rows.get() * width;

@@ -57,8 +57,8 @@ struct position_reducer {
 
 // Each block folds its share, and the last to finish folds those totals in block order. Only the blocks that the count
 // calls for take part, so neither the cost nor the order depends on a Vector's capacity.
-template <int Threads, int Items, int Loads, class Reducer, class... T, class Out>
-POOLALGO_DEVICE void reduce(length rows, const Reducer& reducer, columns<T...> input, Out out, u64* storage,
+template <int Threads, int Items, int Loads, class Reducer, class Input, class Out>
+POOLALGO_DEVICE void reduce(length rows, const Reducer& reducer, const Input& input, Out out, u64* storage,
                             u32* arrived) {
   const i64 n = rows.get();
   const i64 blocks = larger(1ll, smaller<i64>(divide_up<i64>(n, Threads * Items * Loads), gridDim.x));
@@ -108,9 +108,9 @@ struct tiled_line {
   }
 };
 
-template <int Items, int Loads, int Rounds, class Reducer, class... T, class Out>
+template <int Items, int Loads, int Rounds, class Reducer, class Input, class Out>
 POOLALGO_DEVICE void reduce_tiles(const segments& split, const line_plan& cut, const Reducer& reducer,
-                                  columns<T...> input, Out out, const sink& result) {
+                                  const Input& input, Out out, const sink& result) {
   using Partial = partial<typename Reducer::value>;
   const tiled_line line(split, cut);
   if (grid_thread() == 0) result.commit(line.list.count);

@@ -86,15 +86,17 @@ struct alignas(pack<T, N>) word_pack {
 
 // One member's share of the `items` of columns that are `n` long. Index must hold their number.
 //
-// It reads packs of Items, Loads at a time. A pack starts at a multiple of Items wherever the columns lie in memory,
-// so a view's alignment does not change a float sum.
-template <int Items, int Loads, class Index, class Reducer, class... T>
-POOLALGO_DEVICE auto fold_items(const Reducer& reducer, columns<T...> in, i64 n, span items, Index rank, Index team) {
+// It reads packs of Items, up to MaxLoads at a time. A pack starts at a multiple of Items wherever the columns lie in
+// memory, so a view's alignment does not change a float sum.
+template <int Items, int MaxLoads, class Index, class Reducer, class Input>
+POOLALGO_DEVICE auto fold_items(const Reducer& reducer, const Input& input, i64 n, span items, Index rank, Index team) {
   using Value = typename Reducer::value;
   const auto follow = [&](const Value& a, const Value& b) { return reducer.follow(a, b); };
   const i64 base = items.begin & -Items;
   const Index begin = items.begin - base, end = items.end - base;
-  for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(in.pointers) += base; });
+  auto in = input.stored();
+  constexpr int Loads = larger(1, smaller(MaxLoads, 128 / larger(Items * in.row_bytes, 1)));
+  for_each_index<in.size>([&]<int C>(constant<C>) { get<C>(in.pointers) += base; });
   const share<Reducer::commutes, Index> mine(divide_up<Index>(end, Items), rank, team);
 
   partial<Value> total{};
@@ -114,10 +116,11 @@ POOLALGO_DEVICE auto fold_items(const Reducer& reducer, columns<T...> in, i64 n,
     if (found.present) total.add(follow, reducer.moved(found.value, base + first));
     next += mine.stride;
   };
-  const auto packed = bit_cast<columns<word_pack<T, Items>...>>(in);
+  const auto index_of = [&](int u) { return base + i64(next) * Items + u; };
+  const auto packed = in_packs<word_pack, Items>(in);
   const Index loadable = in.aligned() ? Index(smaller<i64>(mine.end, u64(n - base) / Items)) : 0;
   const auto add_round = [&](bool is_inside) {
-    row<word_pack<T, Items>...> loaded[Loads];
+    decltype(packed.load(0)) loaded[Loads];
 #pragma unroll
     for (int l = 0; l < Loads; ++l) {
       const Index at = next + l * mine.stride;
@@ -126,11 +129,7 @@ POOLALGO_DEVICE auto fold_items(const Reducer& reducer, columns<T...> in, i64 n,
 #pragma unroll
     for (int l = 0; l < Loads; ++l) {
       if (!is_inside && next >= loadable) break;
-      add_next(is_inside, [&](int u) {
-        row<T...> one;
-        for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { get<C>(one) = get<C>(loaded[l])[u]; });
-        return one;
-      });
+      add_next(is_inside, [&](int u) { return unpack(input, loaded[l], u, index_of(u)); });
     }
   };
 
@@ -141,7 +140,7 @@ POOLALGO_DEVICE auto fold_items(const Reducer& reducer, columns<T...> in, i64 n,
 #pragma unroll 1
   while (next < loadable) add_round(false);
 #pragma unroll 1
-  while (next < mine.end) add_next(false, [&](int u) { return in.load(next * Items + u); });
+  while (next < mine.end) add_next(false, [&](int u) { return input.map(in.load(next * Items + u), index_of(u)); });
   return total;
 }
 

@@ -112,7 +112,7 @@ class warp_runs {
 };
 
 template <class Tiling, class Count, int Ahead, class Heads, class Op, class Values, class... Key, class Totals>
-POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op, Values values,
+POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op, const Values& values,
                                  columns<Key...> keys_out, Totals totals, const sink& end, lookback_state state) {
   using value = typename Op::value;
   using carried = since_head<Count, value>;
@@ -126,7 +126,7 @@ POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op,
     warp_runs<Tiling, Key...> runs(source, tile, n);
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, values, runs.start, runs.filled);
-    prefetch_tile<Tiling, Ahead>(tile, n, source.keys, values);
+    prefetch_tile<Tiling, Ahead>(tile, n, source.keys, values.stored());
     runs.find_heads(source);
     const value total = scan_warp_tile<Tiling, true>(items, runs.heads, op);
     shift_warp_tile<Tiling>(items, total);

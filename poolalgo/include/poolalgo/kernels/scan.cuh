@@ -70,14 +70,12 @@ POOLALGO_DEVICE void shift_warp_tile(Value (&items)[Tiling::items], Value first)
 }
 
 template <class Tiling, class Op, class In>
-POOLALGO_DEVICE void load_lifted(typename Op::value (&items)[Tiling::items], In input, i64 start, int filled) {
-  const auto loaded = load_rows<Tiling>(input, start, filled);
-#pragma unroll
-  for (int i = 0; i < Tiling::items; ++i) items[i] = Op::lift(loaded[i]);
+POOLALGO_DEVICE void load_lifted(typename Op::value (&items)[Tiling::items], const In& input, i64 start, int filled) {
+  visit_rows<Tiling>(input, start, filled, [&](int i, const auto& loaded) { items[i] = Op::lift(loaded); });
 }
 
 template <class Tiling, class Count, class Op, class In, class Out>
-POOLALGO_DEVICE void scan(length rows, const Op& op, In input, Out out, i64 exclusive, lookback_state state) {
+POOLALGO_DEVICE void scan(length rows, const Op& op, const In& input, Out out, i64 exclusive, lookback_state state) {
   using value = typename Op::value;
   value seed = op.initial();
   if constexpr (Op::is_named) {
@@ -99,7 +97,7 @@ POOLALGO_DEVICE void scan(length rows, const Op& op, In input, Out out, i64 excl
 }
 
 template <class Tiling, class Count, class Op, class In, class Out, class Heads>
-POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In input, Out out, const Heads& source,
+POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, const In& input, Out out, const Heads& source,
                                    i64 exclusive, lookback_state state) {
   using value = typename Op::value;
   using carried = since_head<u32, value>;  // A warp's heads count as one, so this cannot wrap.
@@ -152,21 +150,20 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, In inpu
 
 // The exclusive sum of the counts and one more item.
 template <class Tiling, class Count, class In, class Out>
-POOLALGO_DEVICE void offsets(length rows, columns<In> counts, columns<Out> out, const sink& end, lookback_state state) {
+POOLALGO_DEVICE void offsets(length rows, const In& counts, columns<Out> out, const sink& end, lookback_state state) {
   const i64 n = rows.get();
   const add_counts add;
   decoupled_lookback<Tiling, u64, add_counts> lookback(state, n + 1, 0, add);
   const auto scan_tile = [&](i64 tile) {
     const i64 start = Tiling::warp_start(tile);
-    const auto loaded = load_rows<Tiling>(counts, start, Tiling::filled(start, n));
+    const int filled = Tiling::filled(start, n);
     u64 items[Tiling::items];
     i64 negative = 0;
-#pragma unroll
-    for (int i = 0; i < Tiling::items; ++i) {
-      const i64 count = loaded[i].first;
+    visit_rows<Tiling>(counts, start, filled, [&](int i, const auto& loaded) {
+      const i64 count = Tiling::place(i) < filled ? loaded.first : 0;
       if (count < 0) negative = count;
       items[i] = larger(count, 0ll);
-    }
+    });
     if (negative < 0) end.faults.note(fault::negative_count, negative);
     const u64 total = scan_warp_tile<Tiling, false>(items, 0, add);
     shift_warp_tile<Tiling>(items, u64(0));

@@ -60,19 +60,19 @@ POOLALGO_DEVICE void combine_into(T* target, T value, const Function& function) 
   if constexpr (Op == atomic::bit_xor) atomicXor(reinterpret_cast<Word*>(target), Word(value));
 }
 
-template <class T>
-POOLALGO_DEVICE T item_of(const T* values, i64 i) {
-  return values[i];
+template <class Values>
+POOLALGO_DEVICE auto item_of(const Values& values, i64 i) {
+  return values.load(i).first;
 }
 template <class T, class Source>
-POOLALGO_DEVICE T item_of(scalar<T, Source> value, i64) {
+POOLALGO_DEVICE T item_of(const scalar<T, Source>& value, i64) {
   return value.get();
 }
 
 // A place that the whole grid contends for would make it crawl. Such a place is likely to be among a block's first
 // items, so those claim slots in shared memory, where the block then combines all that it has for them.
-template <int Items, int Slots, atomic Op, class Bits, class Values, class T, class Function>
-POOLALGO_DEVICE void scatter_combine(const index_list<Bits>& indices, i64 width, Values values, T* out,
+template <int Items, int Slots, atomic Op, class Indices, class Values, class T, class Function>
+POOLALGO_DEVICE void scatter_combine(const index_list<Indices>& indices, i64 width, const Values& values, T* out,
                                      const Function& function) {
   __shared__ u64 owners[Slots];
   __shared__ __align__(8) T partials[Slots];

@@ -6,8 +6,8 @@ namespace poolalgo::detail {
 
 // A binary search whose steps depend on the length alone, so that a thread runs Items of them side by side and never
 // leaves the table. The keys that the first steps can meet are kept in shared memory, as a heap.
-template <int Items, int MaxLevels, bool Right, class Index, class Order, class Keys, class Out>
-POOLALGO_DEVICE void searchsorted(length sorted_rows, Keys sorted, length rows, i64 width, Keys queries,
+template <int Items, int MaxLevels, bool Right, class Index, class Order, class Keys, class Queries, class Out>
+POOLALGO_DEVICE void searchsorted(length sorted_rows, Keys sorted, length rows, i64 width, const Queries& queries,
                                   const Order& order, Out* out) {
   using key = typename Order::key;
   __shared__ key heap[1 << MaxLevels];

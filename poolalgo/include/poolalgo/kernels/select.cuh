@@ -6,20 +6,6 @@
 
 namespace poolalgo::detail {
 
-// The test of a mask, on its bits. `significant` leaves out a float's sign.
-struct is_set {
-  u64 significant;
-
-  template <class Bits>
-  POOLALGO_DEVICE row<bool> operator()(const row<Bits>& item) const {
-    return {(item.first & static_cast<Bits>(significant)) != 0};
-  }
-};
-
-// In place of the columns to move: the ones that are tested, or the rows' positions.
-struct tested_rows {};
-struct positions {};
-
 // Where one side of the selection goes.
 template <class... T>
 struct side {
@@ -28,10 +14,12 @@ struct side {
 };
 struct discard {};
 
-template <class Tiling, class Count, class Test, class Tested, class Moved, class Rest, class... T>
-POOLALGO_DEVICE void select(length rows, const Test& test, Tested tested, Moved moved, const side<T...>& kept,
-                            const Rest& rest, lookback_state state) {
-  constexpr bool by_position = is_same<Moved, positions>, keeps_rest = !is_same<Rest, discard>;
+// An input row is a flag and then the items to move. With the flag alone, the rows' positions are moved.
+template <class Tiling, class Count, class Input, class Rest, class... T>
+POOLALGO_DEVICE void select(length rows, const Input& input, const side<T...>& kept, const Rest& rest,
+                            lookback_state state) {
+  using input_row = typename Input::row_type;
+  constexpr bool by_position = input_row::size == 1, keeps_rest = !is_same<Rest, discard>;
   constexpr int last = Tiling::warp_items - 1;
   using stage_type = conditional<by_position, staging<last + 1, u16>, staging<last + 1, T...>>;
   __shared__ stage_type stages[Tiling::warps];
@@ -43,16 +31,7 @@ POOLALGO_DEVICE void select(length rows, const Test& test, Tested tested, Moved 
   const auto select_tile = [&](i64 tile) {
     const i64 start = Tiling::warp_start(tile);
     const int filled = Tiling::filled(start, n);
-    const auto inputs = load_rows<Tiling>(tested, start, filled);
-    const auto row_at = [&] {
-      if constexpr (by_position) {
-        return [](int i) { return row<u16>{static_cast<u16>(Tiling::place(i))}; };
-      } else if constexpr (is_same<Moved, tested_rows>) {
-        return [&](int i) { return inputs[i]; };
-      } else {
-        return [loaded = load_rows<Tiling>(moved, start, filled)](int i) { return loaded[i]; };
-      }
-    }();
+    const auto loaded = load_rows<Tiling>(input.stored(), start, filled);
 
     // Kept rows fill the stage from the front, and the rest from the back.
     const auto valid = Tiling::below(filled);
@@ -60,15 +39,24 @@ POOLALGO_DEVICE void select(length rows, const Test& test, Tested tested, Moved 
 #pragma unroll
     for (int round = 0; round < Tiling::packs; ++round) {
       const int first = round * Tiling::width;
+      input_row items[Tiling::width];
       u32 chosen = 0;
 #pragma unroll
-      for (int u = 0; u < Tiling::width; ++u) chosen |= u32(test(inputs[first + u]).first != 0) << u;
+      for (int u = 0; u < Tiling::width; ++u) {
+        items[u] = map_row(input, loaded, start, filled, first + u);
+        chosen |= u32(items[u].first != 0) << u;
+      }
       chosen &= Tiling::of_round(valid, round);
       int rank = rank_flags(chosen, count);
 #pragma unroll
       for (int u = 0; u < Tiling::width; ++u) {
         const bool keep = chosen >> u & 1;
-        if (keep || keeps_rest) stage.put(keep ? rank : last - (Tiling::place(first + u) - rank), row_at(first + u));
+        const int place = Tiling::place(first + u), at = keep ? rank : last - (place - rank);
+        if constexpr (by_position) {
+          if (keep || keeps_rest) stage.put(at, {static_cast<u16>(place)});
+        } else {
+          if (keep || keeps_rest) stage.put(at, items[u].rest);
+        }
         rank += keep;
       }
     }

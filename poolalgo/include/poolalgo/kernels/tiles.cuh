@@ -105,6 +105,34 @@ POOLALGO_DEVICE thread_rows<Tiling, T...> load_rows(columns<T...> from, i64 star
   return {from, start, filled};
 }
 
+// The input's row for the thread's item `i`, from the `loaded` rows of its stored columns. It is anything past the end.
+template <class Tiling, class Input, class... T>
+POOLALGO_DEVICE typename Input::row_type map_row(const Input& input, const thread_rows<Tiling, T...>& loaded, i64 start,
+                                                 int filled, int i) {
+  if (Input::needs_real_rows && Tiling::place(i) >= filled) return {};
+  return input.map(loaded[i], start + Tiling::place(i));
+}
+
+// Calls visit(i, row) for each of the thread's items. Stored rows that would not all fit in registers come in batches.
+template <class Tiling, class Input, class Visit>
+POOLALGO_DEVICE void visit_rows(const Input& input, i64 start, int filled, Visit visit) {
+  constexpr int round_bytes = Tiling::width * decltype(input.stored())::row_bytes;
+  constexpr int packs = [] {
+    int fitting = round_bytes * Tiling::packs <= 128 ? Tiling::packs : larger(64 / larger(round_bytes, 1), 1);
+    while (Tiling::packs % fitting != 0) --fitting;
+    return fitting;
+  }();
+  using batch = tiling<Tiling::threads, Tiling::width, packs>;
+#pragma unroll
+  for (int b = 0; b < Tiling::packs / packs; ++b) {
+    const i64 first = start + b * batch::warp_items;
+    const int own = packs == Tiling::packs ? filled : smaller(filled - b * batch::warp_items, +batch::warp_items);
+    const auto loaded = load_rows<batch>(input.stored(), first, own);
+#pragma unroll
+    for (int i = 0; i < batch::items; ++i) visit(b * batch::items + i, map_row(input, loaded, first, own, i));
+  }
+}
+
 // Stores row_at(i) as each of the thread's items, one by one.
 template <class Tiling, class RowAt, class... T>
 POOLALGO_DEVICE void store_singly(columns<T...> to, i64 start, int filled, RowAt row_at) {

@@ -39,13 +39,18 @@ POOLALGO_DEVICE To view(From x) {
 }
 
 template <class T>
-POOLALGO_DEVICE T scalar(u64 bits) {
-  return view<T>(bits);
+POOLALGO_DEVICE T scalar(const u64* words) {
+  return view<T>(*words);
 }
 
 template <class T>
-POOLALGO_DEVICE T array(u64 address) {
-  return view<T>(*reinterpret_cast<const bits_of<T>*>(address));
+POOLALGO_DEVICE const T* global(u64 address) {
+  return static_cast<const T*>(__cvta_global_to_generic(address));
+}
+
+template <class T>
+POOLALGO_DEVICE T array(const u64* words) {
+  return view<T>(*global<bits_of<T>>(*words));
 }
 
 template <class To, class From>
@@ -338,7 +343,14 @@ POOLALGO_UNARY(tanh, tanh)
 POOLALGO_UNARY(arcsinh, asinh)
 POOLALGO_UNARY(arccosh, acosh)
 POOLALGO_UNARY(arctanh, atanh)
+POOLALGO_UNARY(erf, erf)
+POOLALGO_UNARY(erfc, erfc)
 #undef POOLALGO_UNARY
+
+template <class T>
+POOLALGO_DEVICE T expit(T x) {
+  return T(1 / (1 + ::exp(-real<T>(x))));
+}
 
 #define POOLALGO_BINARY(name, function)           \
   template <class T>                              \
