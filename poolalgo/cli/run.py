@@ -16,9 +16,9 @@ from poolalgo.cli.options import add_device, check_output
 from poolalgo.diagnostics import report
 from poolalgo.diagnostics.audit import HOST_NOTE, Finding
 from poolalgo.diagnostics.cuda_calls import FIRST_USE
-from poolalgo.diagnostics.extras import require
 from poolalgo.diagnostics.hints import hints
 from poolalgo.errors import ArgumentError, PoolalgoError
+from poolalgo.extras import require
 from poolalgo.memory.advice import advice
 from poolalgo.memory.pool import configure
 from poolalgo.memory.trace import Wait, save

@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-from poolalgo.diagnostics.extras import require
+from poolalgo.extras import require
 from poolalgo.memory.sizes import format_size
 from poolalgo.memory.trace import Trace
 

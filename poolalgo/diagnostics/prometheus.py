@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from poolalgo import context
-from poolalgo.diagnostics.extras import require
+from poolalgo.extras import require
 
 _GAUGES = {
     "in_use": "Bytes in use",

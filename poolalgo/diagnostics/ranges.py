@@ -4,7 +4,7 @@ import os
 import warnings
 
 from poolalgo.backends import observers
-from poolalgo.diagnostics.extras import MissingExtra, require
+from poolalgo.extras import MissingExtra, require
 
 DOMAIN = "poolalgo"
 

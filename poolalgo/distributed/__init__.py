@@ -1,6 +1,6 @@
 """Pools on Dask workers, and algorithms on Dask arrays. Dask does the scheduling, the transport and the retries."""
 
-from poolalgo.diagnostics.extras import require as _require
+from poolalgo.extras import require as _require
 
 _require("dask.array", "dask")
 _require("distributed", "dask")
