@@ -1,5 +1,6 @@
 """Tests run on the GPU if there is one, else on the host back end; POOLALGO_DEVICE=cpu chooses the host."""
 
+import numpy as np
 import pytest
 
 import poolalgo as pa
@@ -7,6 +8,7 @@ from poolalgo import context
 from poolalgo.backends import devices
 
 pytest.register_assert_rewrite("tests.support", "tests.algorithms.shared")
+vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 cannot compile without it, and NumPy 2.5 has none.
 
 
 def pytest_addoption(parser):
