@@ -73,7 +73,7 @@ top_k(keys, k, *, largest=True)
 
 # Users make these themselves; the library makes the other classes.
 CONSTRUCTORS = {
-    pa.Kernel: "(source, name)",
+    pa.Kernel: "(source, name, *, options=())",
     pa.Stream: "(name=None, *, priority=0)",
     pa.Vector: '(capacity, dtype, *, on_overflow="raise", stream=None)',
     PoolCollector: "()",
@@ -91,7 +91,10 @@ MEMBERS = {
         "__enter__(); cancel(); close(); progress; replay(times=None, *, while_nonzero=None, stream=None); result; "
         "rounds; run(times, *, while_nonzero=None, grow=(), progress=False, stream=None)"
     ),
-    pa.Kernel: "__call__(grid, block, args, *, shared_mem=0, stream=None); name",
+    pa.Kernel: (
+        "__call__(grid, block, args, *, shared_mem=0, stream=None); name; "
+        "over(rows, args, *, stream=None)"
+    ),
     pa.Pool: (
         "__enter__(); check(); close(); device; record(*, lines=False); reset_peak(); resource; stats(); trim(); xp"
     ),

@@ -8,28 +8,32 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from poolalgo.errors import CompileError
+from poolalgo.errors import ArgumentError, CompileError
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
 CACHE_BYTES = 1 << 30
 _warming = threading.Lock()
 _INCLUDED = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+_FOR_LINKING = "--dlink-time-opt"
+_MACRO = re.compile(r"--(?:un)?define-macro=(\w+)")
+
+
+class Cubin(NamedTuple):
+    image: bytes
+    symbol: str
 
 
 class Source(NamedTuple):
     text: str
     name: str  # The kernel: a plain name, or a C++ expression such as "scale<float>".
     users: bool = False  # The user's code gets the toolkit's headers and CUDA's default arithmetic.
-
-
-class Cubin(NamedTuple):
-    image: bytes
-    symbol: str
+    options: tuple[str, ...] = ()  # The user's, for NVRTC, by their long names.
+    build: Callable[[int], Cubin] | None = None  # In place of NVRTC and `text`; it takes the architecture.
 
 
 def cache_directory() -> Path:
@@ -39,18 +43,46 @@ def cache_directory() -> Path:
 
 def compile_all(sources: Sequence[Source], architecture: int) -> list[Cubin]:
     """Cubins for sm_<architecture>. Not PTX, which an older driver would refuse from a newer NVRTC."""
-    distinct = list(dict.fromkeys(sources))
-    with _notice(distinct), ThreadPoolExecutor(min(len(distinct), os.cpu_count() or 1) or 1) as workers:
-        cubins = dict(zip(distinct, workers.map(lambda source: _cached(source, architecture), distinct), strict=True))
+    # Another compiler stays on this thread, whose current device it may ask for.
+    cubins = {source: source.build(architecture) for source in sources if source.build}
+    rest = [source for source in dict.fromkeys(sources) if source not in cubins]
+    with _notice(rest), ThreadPoolExecutor(min(len(rest), os.cpu_count() or 1) or 1) as workers:
+        cubins.update(zip(rest, workers.map(lambda source: _cached(source, architecture), rest), strict=True))
     return [cubins[source] for source in sources]
 
 
-def options(source: Source, architecture: int) -> dict[str, Any]:
-    # NVRTC 13.0 takes a lambda with template parameters for host code, unless device code is the default.
-    chosen = {"arch": f"sm_{architecture}", "std": "c++20", "define_macro": "CCCL_DISABLE_PDL"}
-    # A fused multiply-add rounds once where NumPy rounds twice, and a long loop would drift away from it.
-    arithmetic = {"lineinfo": True} if source.users else {"fma": False}
-    return {**chosen, "device_as_default_execution_space": True, **arithmetic}
+def compile_for_linking(text: str, architecture: int) -> bytes:
+    """Device functions as LTO-IR, which a linker can inline into another compiler's kernel."""
+    return _cached(Source(text, "", options=(_FOR_LINKING, "--fmad=true")), architecture).image
+
+
+def options(source: Source, architecture: int) -> list[str]:
+    """Ours, less those that the user's replace, and then the user's."""
+    for asked in values_of("--gpu-architecture", source.options):
+        if asked.rstrip("af") != f"sm_{architecture}":
+            raise ArgumentError(f"{source.name}: an option asks for {asked}, and the GPU is sm_{architecture}")
+    ours = [
+        f"--gpu-architecture=sm_{architecture}",
+        "--std=c++20",
+        "--define-macro=CCCL_DISABLE_PDL",
+        # NVRTC 13.0 takes a lambda with template parameters for host code, unless device code is the default.
+        "--device-as-default-execution-space",
+        # A fused multiply-add rounds once where NumPy rounds twice, and a long loop would drift away from it.
+        "--generate-line-info" if source.users else "--fmad=false",
+    ]
+    replaced = set(map(_subject, source.options))
+    return [*(option for option in ours if _subject(option) not in replaced), *source.options]
+
+
+def values_of(name: str, options: Sequence[str]) -> list[str]:
+    return [option.removeprefix(f"{name}=") for option in options if option.startswith(f"{name}=")]
+
+
+def _subject(option: str) -> str:
+    """What it sets: a macro, or its own name. Debug information has the lines in it."""
+    if macro := _MACRO.match(option):
+        return macro[1]
+    return "--generate-line-info" if option == "--device-debug" else option.partition("=")[0]
 
 
 def include_directories(source: Source) -> list[str]:
@@ -78,7 +110,7 @@ def versions() -> str:
 
 
 def _cached(source: Source, architecture: int) -> Cubin:
-    parts = (versions(), options(source, architecture), source, _included_text(source.text, Path(), {}))
+    parts = (versions(), options(source, architecture), source, _headers_of(source))
     key = hashlib.sha256(repr(parts).encode()).hexdigest()
     # The cache only saves time: one that is unreadable, read-only or damaged costs a compile.
     with contextlib.suppress(OSError):
@@ -101,36 +133,68 @@ def _disk(directory: Path) -> Any:
     return FileStreamProgramCache(directory, max_size_bytes=CACHE_BYTES)
 
 
-def _included_text(text: str, beside: Path, seen: dict[Path, str]) -> list[str]:
-    """Our headers and the user's that `text` reaches, so that editing one recompiles just the kernels that use it."""
-    for name in _INCLUDED.findall(text):
-        for path in (INCLUDE / name, beside / name, Path(name)):
-            if path.is_file() and (path := path.resolve()) not in seen:
-                seen[path] = path.read_text(errors="replace")
-                _included_text(seen[path], path.parent, seen)
+def _headers_of(source: Source) -> list[str]:
+    """Our headers and the user's that it reaches, so that editing one recompiles just the kernels that use it."""
+    directories = [*map(Path, values_of("--include-path", source.options)), INCLUDE, Path()]
+    seen: dict[Path, str] = {}
+
+    def follow(text: str, beside: Path) -> None:
+        for name in _INCLUDED.findall(text):
+            for path in (directory / name for directory in (beside, *directories)):
+                if path.is_file() and (path := path.resolve()) not in seen:
+                    seen[path] = path.read_text(errors="replace")
+                    follow(seen[path], path.parent)
+
+    follow(source.text, Path())
+    for macro in values_of("--define-macro", source.options):  # It may be used as in `#include HEADER`.
+        follow(f"#include {macro.partition('=')[2]}", Path())
     return list(seen.values())
 
 
 @functools.cache
 def _warm_up(architecture: int) -> None:
     """During a process's first compile, NVRTC 13.0 takes over SIGINT and SIGTERM and exits on them. Keep it short."""
-    from cuda.core import Program, ProgramOptions
-
-    Program("__global__ void k() {}", "c++", ProgramOptions(arch=f"sm_{architecture}")).compile("cubin")
+    _run_nvrtc(Source("__global__ void k() {}", "k"), architecture, [])
 
 
 def _compile(source: Source, architecture: int) -> Cubin:
-    from cuda.core import Program, ProgramOptions
-
     with _warming:
         _warm_up(architecture)
-    chosen = ProgramOptions(name="kernel.cu", include_path=include_directories(source), **options(source, architecture))
+    return _run_nvrtc(source, architecture, include_directories(source))
+
+
+def _run_nvrtc(source: Source, architecture: int, directories: Sequence[str]) -> Cubin:
+    """cuda.core's Program takes no option strings."""
+    from cuda.bindings import nvrtc
+
+    failure = f"kernel {source.name!r} did not compile for sm_{architecture}"
+
+    def call(function: Any, *arguments: Any) -> Any:
+        failed, *results = function(*arguments)
+        if failed:
+            raise CompileError(f"{failure}: {failed.name}")
+        return results[0] if results else None
+
+    def read(get_size: Any, get: Any) -> bytes:
+        call(get, program, buffer := bytearray(call(get_size, program)))
+        return bytes(buffer)
+
+    chosen = [*options(source, architecture), *(f"--include-path={directory}" for directory in directories)]
+    program = call(nvrtc.nvrtcCreateProgram, source.text.encode(), b"kernel.cu", 0, [], [])
     try:
-        code = Program(source.text, "c++", chosen).compile("cubin", name_expressions=[source.name])
-    except Exception as error:  # The class of its errors is private.
-        log = str(error).split("compilation log:")[-1].strip("\0\n")
-        raise CompileError(f"kernel {source.name!r} did not compile for sm_{architecture}:\n{log}") from None
-    return Cubin(code.code, code.symbol_mapping[source.name].decode())
+        if name := source.name.encode():
+            call(nvrtc.nvrtcAddNameExpression, program, name)
+        if nvrtc.nvrtcCompileProgram(program, len(chosen), [*map(os.fsencode, chosen)])[0]:
+            log = read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace").strip("\0\n")
+            raise CompileError(f"{failure}:\n{log}")
+        if _FOR_LINKING in source.options:
+            return Cubin(read(nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR), "")
+        symbol = call(nvrtc.nvrtcGetLoweredName, program, name).decode()
+        if not (image := read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)):
+            raise CompileError(f"{failure}: the options {source.options} give no cubin")
+        return Cubin(image, symbol)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
 
 
 @contextlib.contextmanager

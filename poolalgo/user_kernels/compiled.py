@@ -1,50 +1,55 @@
-"""A kernel on one device: its parameters, the limits of its launches, and the planner of a launch."""
+"""A C++ kernel on one device: its parameters, how a call's arguments are taken in, and the planner of a launch."""
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
-from poolalgo.arrays.checks import whole_number
+import numpy as np
+
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.interface import Backend, Launch, Shape
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, CudaError
 from poolalgo.planning.layouts import Arrays
 from poolalgo.planning.plan import Plan
 from poolalgo.user_kernels.pointers import words_of
-from poolalgo.user_kernels.signature import VALUE, VECTOR, parameters_of
+from poolalgo.user_kernels.signature import POINTER, VALUE, VECTOR, parameters_of
 from poolalgo.user_kernels.values import converter
 
 MAX_KERNELS = 256
-_MAX_BLOCKS = 2**31 - 1, 65535, 65535
-_MAX_THREADS = 1024, 1024, 64
 
 
 class CompiledKernel:
-    def __init__(self, backend: Backend, source: Source) -> None:
-        self._source, self._limits = source, backend.kernel_limits(source)
+    def __init__(self, source: Source, backend: Backend) -> None:
+        self._source, limits = source, backend.kernel_limits(source)
+        self.max_threads, self.max_shared = limits.threads, limits.shared_bytes
         # For each parameter: its name, its converter if it is taken by value, whether it is written, and its type.
-        self.intake: list[tuple[str, Any, bool, Any]] = []
-        for index, parameter in enumerate(parameters_of(source, self._limits.architecture)):
-            if parameter.size != self._limits.parameter_size(index):
+        self._intake: list[tuple[str, Any, bool, Any]] = []
+        for index, parameter in enumerate(parameters_of(source, limits.architecture)):
+            if parameter.size != limits.parameter_size(index):
                 raise CudaError(f"{source.name}: the compiler and the driver disagree on the size of parameter {index}")
             name = f"args[{index}]"
             convert = converter(f"{source.name}: {name}", parameter.items[0]) if parameter.form == VALUE else None
-            self.intake.append((name, convert, not all(item.is_const for item in parameter.items), parameter))
+            self._intake.append((name, convert, not all(item.is_const for item in parameter.items), parameter))
+        self.parameter_count = len(self._intake)
 
-    def launch_shape(self, grid: Any, block: Any, shared: Any) -> Shape:
-        """Three extents each for the grid and the block, and the bytes of dynamic shared memory."""
-        limits = self._limits
-        grid, block = _extents("grid", grid, _MAX_BLOCKS), _extents("block", block, _MAX_THREADS)
-        if (threads := block[0] * block[1] * block[2]) > limits.threads:
-            raise ArgumentError(
-                f"block has {threads} threads, and this kernel can run {limits.threads} at most: use fewer"
-            )
-        return *grid, *block, whole_number("shared_mem", shared, most=limits.shared_bytes)
+    def queue(self, call: Call, args: Sequence[Any], shape: Shape) -> None:
+        array_type = call.core.backend.array_type
+        for x, (name, convert, written, parameter) in zip(args, self._intake, strict=False):
+            if convert:
+                call.numbers += convert(x)
+            elif type(x) is not array_type and parameter.form == POINTER and _is_address(x):
+                call.numbers.append(_address(call, name, x))
+            else:
+                call.memory(name, x, written)
+        call.numbers += shape
+        call.run(self, None, parts=0)
 
     def __call__(self, plan: Plan, *given: Arrays) -> Any:
         """Plan a launch. The call's numbers are the words of the other arguments, and then the launch's shape."""
         memory, parameters = {arrays.name: arrays for arrays in given}, []
-        for name, _, written, parameter in self.intake:
+        for name, _, written, parameter in self._intake:
             if arrays := memory.get(name):
                 faults = plan.faults(are_possible=parameter.form == VECTOR)
                 parameters.append(words_of(parameter, arrays.layouts, arrays.is_tuple, faults))
@@ -59,9 +64,19 @@ class CompiledKernel:
 compiled_for = functools.lru_cache(MAX_KERNELS)(CompiledKernel)
 
 
-def _extents(name: str, extents: Any, most: Shape) -> Shape:
-    if not isinstance(extents, tuple):
-        return whole_number(name, extents, 1, most[0]), 1, 1
-    if not 1 <= len(extents) <= 3:
-        raise ArgumentError(f"{name} has {len(extents)} dimensions: give 1 to 3")
-    return tuple(whole_number(f"{name}[{axis}]", n, 1, most[axis]) for axis, n in enumerate((*extents, 1, 1)[:3]))
+def _is_address(x: Any) -> bool:
+    """None, an integer, or CuPy's `array.data`."""
+    is_integer = isinstance(x, int | np.int64 | np.uint64) and not isinstance(x, bool)
+    return is_integer or x is None or type(x).__name__ == "MemoryPointer"
+
+
+def _address(call: Call, name: str, x: Any) -> int:
+    if hasattr(x, "ptr"):
+        call.arrays.append(x)
+        return x.ptr
+    address = int(x or 0)
+    if not 0 <= address < 2**64:
+        raise ArgumentError(f"{call.name}: {name} is out of range for an address: pass an array")
+    if address and not isinstance(x, np.uint64):  # Other integers may be lengths in the wrong place.
+        call.core.backend.check_address(f"{call.name}: {name}", address)
+    return address

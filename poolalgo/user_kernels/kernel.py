@@ -1,17 +1,33 @@
 """`Kernel` and `get_include`."""
 
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
-import numpy as np
-
+from poolalgo.arrays.checks import whole_number
 from poolalgo.backends.compiler import INCLUDE
-from poolalgo.backends.interface import Backend
+from poolalgo.backends.interface import Backend, Shape
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.user_kernels.compiled import CompiledKernel, compiled_for
-from poolalgo.user_kernels.signature import POINTER, described
+from poolalgo.storage import VectorBase
+from poolalgo.user_kernels.compiled import compiled_for
+from poolalgo.user_kernels.options import checked
+from poolalgo.user_kernels.shapes import MAX_BLOCKS, launch_shape
+from poolalgo.user_kernels.signature import described
 
+_THREADS_OVER_ROWS = 256  # A block of this many has room for the most registers that a thread can use.
 _MAX_SHAPES = 256
+
+
+class _Launcher(Protocol):
+    """A kernel in either language, for one device."""
+
+    parameter_count: int
+    max_threads: int
+    max_shared: int
+
+    def queue(self, call: Call, args: Sequence[Any], shape: Shape) -> None:
+        """Take the arguments in, check them, and run the call."""
 
 
 def get_include() -> str:
@@ -20,9 +36,12 @@ def get_include() -> str:
 
 
 class Kernel:
-    """A `__global__` function in CUDA C++ `source`, compiled at its first call. `name` may be "scale<float>"."""
+    """A `__global__` function in CUDA C++ `source`, compiled at its first call. `name` may be "scale<float>".
 
-    def __init__(self, source: str, name: str) -> None:
+    `options` are NVRTC's, such as ("-DN=3", "--use_fast_math").
+    """
+
+    def __init__(self, source: str, name: str, *, options: Sequence[str] = ()) -> None:
         if not isinstance(source, str) or not isinstance(name, str):
             raise ArgumentTypeError(
                 f"Kernel takes its source and name as str, not {type(source).__name__} and {type(name).__name__}: "
@@ -32,12 +51,15 @@ class Kernel:
             raise ArgumentError(f"name={name[:40]!r} does not name a kernel: call Kernel(source, 'my_kernel')")
         if "\0" in source:
             raise ArgumentError("source holds a NUL character, and must be C++ text")
-        self._source = described(source, name)
-        self._shapes: dict[tuple[Any, ...], tuple[CompiledKernel, Any]] = {}
+        self._start(name, functools.partial(compiled_for, described(source, name, checked(options))))
+
+    def _start(self, name: str, launcher_for: Callable[[Backend], _Launcher]) -> None:
+        self._name, self._launcher_for = name, launcher_for
+        self._shapes: dict[tuple[Any, ...], tuple[_Launcher, Shape]] = {}
 
     @property
     def name(self) -> str:
-        return self._source.name
+        return self._name
 
     def __call__(self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, stream: Any = None) -> None:
         """Queue the kernel on `grid` blocks of `block` threads: each an int, or a tuple of up to three.
@@ -45,35 +67,42 @@ class Kernel:
         A pointer takes an array, a `poolalgo::vector` a Vector, and a `cuda::std::tuple<T*...>` a tuple of arrays.
         Python numbers take their parameter's type, and a struct is a NumPy record. Anything else is refused.
         """
-        call = Call(self._source.name, stream)
+        self._queue(Call(self._name, stream), grid, block, args, shared_mem)
+
+    def over(self, rows: Any, args: Any, *, stream: Any = None) -> None:
+        """Queue the kernel with a thread for each of `rows`: an int, or a Vector, whose count is not waited for.
+
+        There are usually more threads than rows, even for none, so the kernel must test its index.
+        """
+        call = Call(self._name, stream)
+        threads = min(_THREADS_OVER_ROWS, self._launcher_for(call.core.backend).max_threads)
+        rows = rows._rows.capacity if isinstance(rows, VectorBase) else rows
         try:
-            compiled, shape = self._shapes[call.core.backend, grid, block, shared_mem]
+            rows = whole_number("rows", rows, most=MAX_BLOCKS[0] * threads)
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise type(error)(f"{self._name}: {error}; for a number on the device, pass a Vector") from None
+        self._queue(call, -(-rows // threads) or 1, threads, args, 0)
+
+    def _queue(self, call: Call, grid: Any, block: Any, args: Any, shared_mem: Any) -> None:
+        try:
+            launcher, shape = self._shapes[call.core.backend, grid, block, shared_mem]
         except (KeyError, TypeError):
-            compiled = None
-        if compiled is None:
-            compiled, shape = self._check_shape(call.core.backend, grid, block, shared_mem)
+            launcher = None
+        if launcher is None:
+            launcher, shape = self._check_shape(call.core.backend, grid, block, shared_mem)
         if not isinstance(args, tuple | list):
             raise ArgumentTypeError(f"{self.name}: args is a {type(args).__name__}: pass a tuple, even of one item")
-        if len(args) != len(compiled.intake):
+        if len(args) != launcher.parameter_count:
             raise ArgumentTypeError(
-                f"{self.name}: args has {len(args)} items, and the kernel takes {len(compiled.intake)}"
+                f"{self.name}: args has {len(args)} items, and the kernel takes {launcher.parameter_count}"
             )
-        array_type = call.core.backend.array_type
-        for x, (name, convert, written, parameter) in zip(args, compiled.intake, strict=False):
-            if convert:
-                call.numbers += convert(x)
-            elif type(x) is not array_type and parameter.form == POINTER and _is_address(x):
-                call.numbers.append(_address(call, name, x))
-            else:
-                call.memory(name, x, written)
-        call.numbers += shape
-        call.run(compiled, None, parts=0)
+        launcher.queue(call, args, shape)
 
-    def _check_shape(self, backend: Backend, grid: Any, block: Any, shared_mem: Any) -> tuple[CompiledKernel, Any]:
-        compiled = compiled_for(backend, self._source)
+    def _check_shape(self, backend: Backend, grid: Any, block: Any, shared_mem: Any) -> tuple[_Launcher, Shape]:
+        launcher = self._launcher_for(backend)
         grid, block = (tuple(x) if isinstance(x, list) else x for x in (grid, block))
         try:
-            found = compiled, compiled.launch_shape(grid, block, shared_mem)
+            found = launcher, launch_shape(grid, block, shared_mem, launcher.max_threads, launcher.max_shared)
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None
         if len(self._shapes) >= _MAX_SHAPES:
@@ -83,21 +112,3 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name!r}>"
-
-
-def _is_address(x: Any) -> bool:
-    """None, an integer, or CuPy's `array.data`."""
-    is_integer = isinstance(x, int | np.int64 | np.uint64) and not isinstance(x, bool)
-    return is_integer or x is None or type(x).__name__ == "MemoryPointer"
-
-
-def _address(call: Call, name: str, x: Any) -> int:
-    if hasattr(x, "ptr"):
-        call.arrays.append(x)
-        return x.ptr
-    address = int(x or 0)
-    if not 0 <= address < 2**64:
-        raise ArgumentError(f"{call.name}: {name} is out of range for an address: pass an array")
-    if address and not isinstance(x, np.uint64):  # Other integers may be lengths in the wrong place.
-        call.core.backend.check_address(f"{call.name}: {name}", address)
-    return address

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from poolalgo.backends.compiler import Source, compile_all
+from poolalgo.backends.compiler import Source, compile_all, values_of
 from poolalgo.errors import CompileError
 
 VALUE, POINTER, VECTOR, TUPLE = "=*VT"
@@ -34,10 +34,14 @@ class Parameter(NamedTuple):
     size: int
 
 
-def described(text: str, name: str) -> Source:
+def described(text: str, name: str, options: tuple[str, ...]) -> Source:
     """The user's source, on its own line numbers, with the description of one kernel's parameters after it."""
-    lines = [
-        "#include <poolalgo/detail/signature.cuh>",  # First, so that the user's macros cannot touch it.
+    macros = _macros_of(options)
+    lines = [  # Our header comes first, with the options' macros set aside, so that none of the user's can touch it.
+        *(f"#undef {macro}" for macro in macros),
+        "#include <poolalgo/detail/signature.cuh>",
+        *(f"#define {definition}" for definition in macros.values()),
+        *(f'#include "{header}"' for header in values_of("--pre-include", options)),
         "#line 1",
         text,
         "",
@@ -45,7 +49,17 @@ def described(text: str, name: str) -> Source:
         f"using poolalgo_kernel = decltype({name});",
         "__device__ auto poolalgo_parameters = poolalgo::detail::signature::of<poolalgo_kernel>();",
     ]
-    return Source("\n".join(lines), name, users=True)
+    others = tuple(option for option in options if not option.startswith("--pre-include="))
+    return Source("\n".join(lines), name, users=True, options=others)
+
+
+def _macros_of(options: tuple[str, ...]) -> dict[str, str]:
+    """The definition of each, by name. NVRTC ignores `#pragma push_macro`."""
+    macros = {}
+    for macro in values_of("--define-macro", options):
+        head, has_value, value = macro.partition("=")
+        macros[head.partition("(")[0]] = f"{head} {value if has_value else 1}"
+    return {name: text for name, text in macros.items() if name not in values_of("--undefine-macro", options)}
 
 
 def parameters_of(source: Source, architecture: int) -> list[Parameter]:

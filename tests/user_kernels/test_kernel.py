@@ -8,10 +8,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.backends.interface import KernelLimits
-from poolalgo.user_kernels import compiled
-from poolalgo.user_kernels.signature import parameters_of
-from tests.support import assert_same, held, on_gpu
+from tests.support import assert_same, held, on_gpu, vector_of
 
 SOURCE = (Path(__file__).parent / "kernels" / "arguments.cu").read_text()
 SETTINGS = np.dtype([("letter", "i1"), ("scale", "f8"), ("pair", "i2", 2)], align=True)
@@ -23,25 +20,6 @@ def kernel(name):
 
 
 add = kernel("add<float>")
-
-
-def plan_and_fail(planner):
-    return lambda *operands: planner(*operands) or pytest.fail("the call was not refused")
-
-
-def pretended_limits(source):
-    """In the driver's place, so that compiling and every refusal are tested without a GPU too."""
-    return KernelLimits(90, 1024, 100_000, lambda index: parameters_of(source, 90)[index].size)
-
-
-@pytest.fixture
-def compiler(pool, monkeypatch):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    if not on_gpu():
-        monkeypatch.setattr(pool._core.backend, "kernel_limits", pretended_limits)
-        monkeypatch.setattr(compiled.CompiledKernel, "__call__", plan_and_fail(compiled.CompiledKernel.__call__))
-    yield
-    compiled.compiled_for.cache_clear()
 
 
 def test_on_the_host_it_can_be_made_and_not_called():
@@ -293,3 +271,62 @@ def test_a_struct_may_cover_a_row_or_part_of_one(pool, pointee, shape, dtype):
     x = pa.full(shape, 1, dtype)
     pa.Kernel(f"__global__ void k({pointee}* x) {{ x->x = 0; }}", "k")(1, 1, (x,))
     assert pa.to_host(x)[0, [0, 2]].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("n", [0, 1, 256, 257, 10**9])
+def test_over_has_enough_threads_and_no_block_to_spare(launch_of, n):
+    blocks, *flat_grid, threads, j, k, shared = launch_of(add.over, n, (None, None, 1, 0)).shape
+    assert (flat_grid, j, k, shared) == ([1, 1], 1, 1, 0)
+    assert (blocks - 1) * threads < max(n, 1) <= blocks * threads
+
+
+def test_over_a_vector_covers_all_that_it_could_hold(launch_of):
+    ids = pa.Vector(1000, "i4")
+    for capacity in (1000, 5000):
+        ids.reserve(capacity)
+        blocks, _, _, threads, *_ = launch_of(kernel("double_rows").over, ids, (ids,)).shape
+        assert 0 <= blocks * threads - capacity < threads
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: -1, "is -1"),
+        (lambda: 2.0, "is a float"),
+        (lambda: 2**50, "is 1125"),
+        (floats, "is a nd.*pass a Vector"),
+    ],
+)
+def test_over_refuses_other_rows(compiler, make, message):
+    with pytest.raises((pa.ArgumentError, pa.ArgumentTypeError), match=f"^add<float>: rows {message}"):
+        add.over(make(), (None, None, 1, 0))
+
+
+@pytest.mark.gpu
+def test_over_an_int_on_a_given_stream(pool):
+    with pa.Stream() as stream:
+        out = floats(1000)
+        pa.prepare(add.over, 777, (out, None, 2, 777))
+    with held(stream):
+        add.over(777, (out, None, 2, 777), stream=stream)
+    assert list(pa.to_host(out, stream=stream)) == [2] * 777 + [0] * 223
+
+
+@pytest.mark.gpu
+def test_over_keeps_to_the_kernels_launch_bounds(pool):
+    source = "__global__ void __launch_bounds__(48) k(int* seen) { if (blockIdx.x * blockDim.x + threadIdx.x < 100) "
+    seen = pa.zeros((), "i4")
+    pa.Kernel(source + "atomicAdd(seen, 1); }", "k").over(100, (seen,))
+    assert pa.to_host(seen) == 100
+
+
+@pytest.mark.gpu
+def test_over_a_vector_follows_its_count_and_its_growth_in_a_loop(pool):
+    ids, more = pa.Vector(600, "i4"), vector_of(np.ones(200, "i4"))
+
+    def step():
+        kernel("double_rows").over(ids, (ids,))
+        ids.extend(more)
+
+    assert pa.capture(step).run(8, grow=ids) == 8
+    assert_same(pa.to_host(ids), np.repeat(2 ** np.arange(7, -1, -1, dtype="i4"), 200))

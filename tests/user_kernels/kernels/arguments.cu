@@ -39,3 +39,8 @@ __global__ void __launch_bounds__(64) shape(unsigned* out, int words) {
   const unsigned all[] = {gridDim.x, gridDim.y, gridDim.z, blockDim.x, blockDim.y, blockDim.z};
   for (const unsigned extent : all) last = extent, *out++ = last;
 }
+
+__global__ void double_rows(poolalgo::vector<int> rows) {
+  const long long i = 1ll * blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < rows.size()) rows[i] *= 2;
+}
