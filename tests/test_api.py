@@ -92,7 +92,7 @@ MEMBERS = {
         "rounds; run(times, *, while_nonzero=None, grow=(), progress=False, stream=None)"
     ),
     pa.Kernel: (
-        "__call__(grid, block, args, *, shared_mem=0, stream=None); name; "
+        "__call__(grid, block, args, *, shared_mem=0, stream=None); from_numba(kernel); name; "
         "over(rows, args, *, stream=None)"
     ),
     pa.Pool: (

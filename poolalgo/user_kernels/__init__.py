@@ -1,1 +1,1 @@
-"""The user's own CUDA C++ kernels."""
+"""The user's own kernels, in CUDA C++ or Numba."""

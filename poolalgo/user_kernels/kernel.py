@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from poolalgo.arrays.checks import whole_number
 from poolalgo.backends.compiler import INCLUDE
 from poolalgo.backends.interface import Backend, Shape
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.extras import require
 from poolalgo.storage import VectorBase
 from poolalgo.user_kernels.compiled import compiled_for
 from poolalgo.user_kernels.options import checked
@@ -52,6 +53,19 @@ class Kernel:
         if "\0" in source:
             raise ArgumentError("source holds a NUL character, and must be C++ text")
         self._start(name, functools.partial(compiled_for, described(source, name, checked(options))))
+
+    @classmethod
+    def from_numba(cls, kernel: Any) -> Self:
+        """A `numba.cuda.jit` kernel, to be launched as any other Kernel is. It takes arrays, numbers and Vectors."""
+        require("numba_cuda", "numba")
+        require("cupy", "cu13")
+        from poolalgo.user_kernels.numba_kernels.launcher import launcher_for
+        from poolalgo.user_kernels.numba_kernels.program import check_kernel
+
+        check_kernel(kernel)
+        made = cls.__new__(cls)
+        made._start(kernel.py_func.__name__, functools.partial(launcher_for, kernel))
+        return made
 
     def _start(self, name: str, launcher_for: Callable[[Backend], _Launcher]) -> None:
         self._name, self._launcher_for = name, launcher_for

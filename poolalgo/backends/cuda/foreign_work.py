@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import ctypes
 import itertools
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -16,9 +17,10 @@ from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.cuda.streams import CudaStreams
 from poolalgo.backends.loops import Catcher
 from poolalgo.backends.streams import StreamState
-from poolalgo.errors import CudaError
+from poolalgo.errors import CudaError, StateError
 
 _NODE = cu.CUgraphNodeType
+_capturing_threads: set[int] = set()
 
 
 class _Subgraph:
@@ -152,6 +154,25 @@ class _CudaCatcher(Catcher):
                 self.memory += [range(each["address"], each["address"] + each["total_size"]) for each in segments]
 
 
+def _refuse_unrecorded_launch(handle: int) -> None:
+    if threading.get_ident() in _capturing_threads and not cu.cuStreamIsCapturing(cu.CUstream(handle))[1]:
+        raise StateError(
+            "this Numba launch is not on the stream that is being captured, so it would run once, now, and never in "
+            "a replay: launch it through poolalgo.Kernel.from_numba(kernel)"
+        )
+
+
+@contextlib.contextmanager
+def _watching_numba() -> Iterator[None]:
+    """Numba has no current stream that a capture could switch."""
+    unofficial.before_numba_launches(_refuse_unrecorded_launch)
+    try:
+        _capturing_threads.add(threading.get_ident())
+        yield
+    finally:
+        _capturing_threads.discard(threading.get_ident())
+
+
 @contextlib.contextmanager
 def catching(backend: CudaStreams, stream: StreamState, dead: graphs.Dead) -> Iterator[Catcher]:
     """One capture stays open throughout, since a library may fork to another stream and join it after our calls."""
@@ -160,6 +181,7 @@ def catching(backend: CudaStreams, stream: StreamState, dead: graphs.Dead) -> It
         catcher = _CudaCatcher(stream, graph, dead)
         stack.enter_context(backend.making_current(stream))
         stack.enter_context(catcher.keeping_fft_plans())
+        stack.enter_context(_watching_numba())
         backend.with_torch(stack, lambda torch: catcher.keeping_tensors(backend.device, torch))
         yield catcher
     if not catcher.parts:
