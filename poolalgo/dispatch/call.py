@@ -159,7 +159,7 @@ class Call:
                 return True
             if type(x) is Mapped:
                 return self._gather_mapped(name, x, leaves, written)
-            if type(x) is Described:
+            if isinstance(x, Described):
                 leaves.append(x.leaf)
                 self.addresses += x.addresses
                 self.lengths += x.lengths

@@ -13,7 +13,7 @@ from poolalgo.algorithms.transform import transform
 from poolalgo.backends.loops import Entry, overlap
 from poolalgo.context import Capture
 from poolalgo.dispatch.lazy import Mapped
-from poolalgo.errors import ArgumentError, ArgumentTypeError, OutOfMemory
+from poolalgo.errors import ArgumentError, OutOfMemory
 from poolalgo.graphs.replanning import Arguments, results_of
 from poolalgo.graphs.row_wise import RowWise, readers_of
 from poolalgo.planning.op import Op
@@ -38,7 +38,7 @@ class _Fusion:
 
     def apply(self, *rules: Callable[[int, RowWise], bool]) -> None:
         def holds(rule: Callable[[int, RowWise], bool]) -> bool:
-            with contextlib.suppress(ArgumentError, ArgumentTypeError, OutOfMemory):
+            with contextlib.suppress(ArgumentError, OutOfMemory):
                 return (maker := RowWise.of(self.record[at])) is not None and rule(at, maker)
             return False
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from poolalgo.algorithms.transform import plan_transform
 from poolalgo.arrays.copying import plan_copy
 from poolalgo.arrays.filling import plan_fill
+from poolalgo.backends.dtypes import is_number
 from poolalgo.backends.loops import Entry, overlap, works_of
 from poolalgo.dispatch.lazy import Application, Mapped
 from poolalgo.expressions import trace
@@ -40,7 +41,9 @@ class RowWise:
         assert part.rows is not None
         capacity = value_of(part.rows.capacity, entry.values)
         counts = frozenset(value_of(count, entry.values) for count in part.rows.counts)
-        fits = all(bool(x.header) == bool(counts) and x.lengths in ((), (capacity,)) and x.span for x in targets)
+        if not all(is_number(x.dtype) and x.span for x in targets):
+            return None
+        fits = all(bool(x.header) == bool(counts) and x.lengths in ((), (capacity,)) for x in targets)
         may_differ = [x for x in part.counters if (x.keeps_dropped or x.must_match) and (x.count,) != part.rows.counts]
         return cls(entry, targets, counts) if fits and not may_differ and len(counts) <= 2 else None
 

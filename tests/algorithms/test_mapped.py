@@ -62,7 +62,9 @@ def test_an_algorithm_that_reads_it_once_does_not_store_it(pool, name):
 
 
 @pytest.mark.parametrize("n", [30_011, 1_100_000])
-@pytest.mark.parametrize("fn", [lambda a, b, c: (a * b + c).astype("f4"), lambda a, b, c: np.sin(np.cos(np.exp(np.tanh(a))))])
+@pytest.mark.parametrize(
+    "fn", [lambda a, b, c: (a * b + c).astype("f4"), lambda a, b, c: np.sin(np.cos(np.exp(np.tanh(a))))]
+)
 def test_a_float_total_has_the_bits_of_the_stored_one(fn, n):
     columns = [pa.asarray(RNG.normal(size=n)) for _ in range(3)]
     for algorithm in (pa.reduce, pa.scan):

@@ -23,7 +23,11 @@ def applied(fn, *columns):
 @pytest.mark.parametrize(("items", "indices"), [("f4", "i8"), ("?", "u1"), ("f2", "u8"), ("i8", "i2")])
 def test_gather(items, indices):
     table, at = RNG.normal(size=100).round().astype(items), RNG.integers(0, 50, 3001).astype(indices)
-    for given, seen in ((pa.asarray(table), table), (pa.asarray(table)[::-2], table[::-2]), (vector_of(table, 200), table)):
+    for given, seen in (
+        (pa.asarray(table), table),
+        (pa.asarray(table)[::-2], table[::-2]),
+        (vector_of(table, 200), table),
+    ):
         assert_same(applied(lambda i, given=given: pa.gather(given, i), at), seen[at])
 
 
@@ -126,7 +130,9 @@ def test_a_sparse_matrix_times_a_vector():
     starts, columns, entries, on = on_device((matrix.indptr, matrix.indices, matrix.data, x))
 
     def row(start, stop):
-        return pa.for_range(start, stop, lambda j, sum: sum + pa.gather(entries, j) * pa.gather(on, pa.gather(columns, j)), 0)
+        return pa.for_range(
+            start, stop, lambda j, sum: sum + pa.gather(entries, j) * pa.gather(on, pa.gather(columns, j)), 0
+        )
 
     assert_same(pa.to_host(pa.transform(row, starts[:-1], starts[1:])), matrix @ x, "close")
 

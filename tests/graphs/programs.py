@@ -40,7 +40,9 @@ class World:
 
     def run_eagerly(self):
         result = self.step()
-        changed = [(pa.copy(new), old) for new, old in zip(result or (), self.carry or (), strict=True) if new is not old]
+        changed = [
+            (pa.copy(new), old) for new, old in zip(result or (), self.carry or (), strict=True) if new is not old
+        ]
         for new, old in changed:
             pa.copy(new, out=old)
 
@@ -96,7 +98,7 @@ class Writer:
                 lambda x, y: np.clip(x + number, -4, 4),
                 lambda x, y: x * 0.5 + world.random.uniform(-1, 1, dtype=F4),
                 lambda x, y: pa.gather(table, abs(x * 50).astype("i8") % world.n),
-                lambda x, y: x * 0.5 + (world.bank.count % 3).astype(F4),
+                lambda x, y: ((x + world.bank.count) % 3).astype(F4),
             ]
         )
 

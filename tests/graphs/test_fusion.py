@@ -246,7 +246,9 @@ def test_faults_keep_their_lines():
         pa.to_host(graph.result)
     a.assign([1, 1])
     graph.replay()
-    with pytest.raises(pa.DeviceFault, match=rf"transform: one argument has 2 rows .* has 9.*line {first + 1}, round 1"):
+    with pytest.raises(
+        pa.DeviceFault, match=rf"transform: one argument has 2 rows .* has 9.*line {first + 1}, round 1"
+    ):
         pa.to_host(graph.result)
 
 
