@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import cupy
 
 import poolalgo as pa
+from profiling.apart import apart
 from profiling.model import OURS, Call, family
 from profiling.peers import pytorch
 
@@ -40,7 +42,7 @@ def _replayer(replay: Callable[[], object], outputs: Any) -> Launch:
 @contextmanager
 def _poolalgo_graph(call: Call, calls: int) -> Iterator[Launch]:
     # A loop is replayed as its users would; anything else gets the same straight graph as its peers.
-    body, times = (call.run, calls) if call.reset else (loop(call, calls), 1)
+    body, times = (call.run, calls) if call.reset else (loop(replace(call, run=lambda: apart(call.run())), calls), 1)
     with closing(pa.capture(body)) as recorded:
         yield _replayer(lambda: recorded.replay(times=times), recorded.result)
 

@@ -13,7 +13,7 @@ import cupy
 from profiling import gpu, peers_build, timing
 from profiling.model import Record
 
-PACKAGES = ("cupy-cuda13x", "torch", "cuda-cccl", "rmm-cu13", "nvidia-cuda-nvrtc", "numpy")
+PACKAGES = ("cupy-cuda13x", "torch", "drjit", "cuda-cccl", "rmm-cu13", "nvidia-cuda-nvrtc", "numpy")
 
 
 def arch() -> str:

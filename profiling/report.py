@@ -28,7 +28,14 @@ marks the others that were called one by one from Python.
 `loop/conjugate-gradients` is a whole solve: the example's, with a `Kernel` for the sparse product, beside
 `cupyx.scipy.sparse.linalg.cg`. poolalgo's side of both is one replay. Under Limits, `loop/round` and
 `loop/skipped-branch` are what the control adds to one-thread kernels that run in a row, and `loop/stop` is the median
-time from the request to an idle device."""
+time from the request to an idle device.
+
+The `mapped` rows give an algorithm a `mapped`, the `fused` ones a captured `transform`, and CUB gets a transform
+iterator. Where a graph repeats a call for timing, the repeats are kept from being fused with each other.
+`for_range/sparse` multiplies a float32 matrix of 160^3 rows, with 7 items in each or 0 to 14 at random, by a vector.
+`loop/monte-carlo` is one of the example's first 60 steps, beside `profiling/kernels/transport.cu`, which does not keep
+the particles' order. Contenders that draw numbers of their own are checked by their statistics. `first-capture` is
+the set-up and capture of that example, in a process with no compiled kernels."""
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -29,11 +29,13 @@ empty(shape, dtype=float64, *, stream=None)
 expand(counts, capacity, *, dtype=None, out=None, stream=None)
 fetch(x, *, stream=None)
 fill(out, value, *, stream=None)
+for_range(start, stop, body, init)
 from_pointer(ptr, length, dtype, *, owner=None)
 full(shape, fill_value, dtype=None, *, stream=None)
 gather(table, indices, *, out=None, stream=None)
 get_include()
 histogram(values, bins, range=None, *, dtype=None, out=None, stream=None)
+mapped(fn, *columns)
 merge(a, b, *, descending=False, out=None, stream=None)
 merge_by_key(a, a_values, b, b_values, *, descending=False, out=None, stream=None)
 nonzero(mask, *, dtype=None, out=None, stream=None)
@@ -74,6 +76,7 @@ top_k(keys, k, *, largest=True)
 # Users make these themselves; the library makes the other classes.
 CONSTRUCTORS = {
     pa.Kernel: "(source, name, *, options=())",
+    pa.Random: "(seed, *, stream=None)",
     pa.Stream: "(name=None, *, priority=0)",
     pa.Vector: '(capacity, dtype, *, on_overflow="raise", stream=None)',
     PoolCollector: "()",
@@ -97,6 +100,12 @@ MEMBERS = {
     ),
     pa.Pool: (
         "__enter__(); check(); close(); device; record(*, lines=False); reset_peak(); resource; stats(); trim(); xp"
+    ),
+    pa.Random: (
+        "exponential(scale=1.0, size=None, *, dtype=None, out=None, stream=None); "
+        "integers(low, high=None, size=None, dtype=None, endpoint=False, *, out=None, stream=None); "
+        "normal(loc=0.0, scale=1.0, size=None, *, dtype=None, out=None, stream=None); state; "
+        "uniform(low=0.0, high=1.0, size=None, *, dtype=None, out=None, stream=None)"
     ),
     pa.Stats: (
         "allocations; by_stream; by_tag; cache_hits; cached; device; driver_allocations; in_use; largest_free; "
@@ -184,6 +193,7 @@ def test_instances_have_no_other_public_attributes(pool):
         pass
     made = [found, pool, pool.stats(), stream, stream.record(), vector, pa.fetch(vector), pa.capture(vector.clear)]
     made += [pa.Kernel("", "f"), PoolCollector(), distributed.PoolPlugin(), distributed.ClusterStats({}, pool.stats())]
+    made.append(pa.Random(0))
     assert set(map(type, made)) == set(MEMBERS)
     for item in made:
         promised = {member.partition("(")[0] for member in MEMBERS[type(item)].split("; ")}

@@ -174,6 +174,8 @@ def test_cell_lists(fixed_pool):
         ("breadth_first_search", ([],), "10,000 of 10,000 vertices in 199 rounds"),
         ("frequent_sequences", ([],), "20,971,520 bytes went through a pool of 16,777,216"),
         ("cell_lists", (), "neighbours on average"),
+        ("monte_carlo", (300,), "the last of 300 particles"),
+        ("particle_in_cell", (2000, 50), "energy grew"),
     ],
 )
 def test_main(capsys, name, args, printed):
@@ -222,3 +224,39 @@ def test_branching_population(fixed_pool):
     assert_same(pa.to_host(population), np.array(expected, "u8"))
     assert generations == 19 and len(expected) > 1000 * 32
     assert script.simulate(np.zeros(1, "u8"), 19)[1] == 1
+
+
+def test_monte_carlo(fixed_pool):
+    script, n = example("monte_carlo"), 5000
+    slab, twin = script.Slab(n, seed=5), pa.Random(5)
+    warm(slab.loop.replay, 40)
+    (x, direction, energy), tally = script.source(n), np.zeros(script.CELLS, "i8")
+    for _ in range(80):
+        draws = twin.exponential(size=len(x)), *(twin.uniform(size=len(x)) for _ in range(3))
+        paths, turns, losses, fates = pa.to_host(draws)
+        x = x + direction * paths / np.interp(energy, script.ENERGIES, script.CROSS_SECTIONS)
+        direction, energy = 2 * turns - 1, energy * (0.9 + (1 - 0.9) * losses)
+        x, direction, energy = (column[(x >= 0) & (x < 64) & (fates >= 0.01)] for column in (x, direction, energy))
+        tally += np.bincount(x.astype(int), minlength=64)
+    assert_same(pa.to_host((slab.bank, slab.tally)), ((x, direction, energy), tally), "close")
+    assert 0.3 * n < len(x) < 0.5 * n and len(str(slab.loop).splitlines()[1:]) == 2
+
+
+def test_particle_in_cell(fixed_pool):
+    script, n, cells = example("particle_in_cell"), 4000, 64
+    x, v = script.two_beams(n)
+    loop, log = script.build(x.copy(), v.copy(), 100)
+    warm(loop.replay, 50)
+    energies = []
+    for _ in range(100):
+        gaps = abs((x[:, None] - np.arange(cells) + cells / 2) % cells - cells / 2)
+        shares = np.clip(1 - gaps, 0, None)
+        charge = 1 - shares.sum(axis=0) * cells / n
+        field = np.cumsum(charge) - charge / 2
+        field -= field.mean()
+        energies.append(field @ field / 2)
+        v = v - script.DT * shares @ field
+        x = (x + script.DT * v) % cells
+    np.testing.assert_allclose(pa.to_host(loop.result), (x, v), atol=1e-8)
+    np.testing.assert_allclose(pa.to_host(log), energies, rtol=1e-6)
+    assert energies[-1] > 20 * energies[0]

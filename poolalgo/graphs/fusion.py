@@ -14,7 +14,7 @@ from poolalgo.backends.loops import Entry, overlap
 from poolalgo.context import Capture
 from poolalgo.dispatch.lazy import Mapped
 from poolalgo.errors import ArgumentError, OutOfMemory
-from poolalgo.graphs.replanning import Arguments, results_of
+from poolalgo.graphs.replanning import Arguments, Placed, results_of
 from poolalgo.graphs.row_wise import RowWise, readers_of
 from poolalgo.planning.op import Op
 
@@ -86,7 +86,7 @@ class _Fusion:
             return False
 
         resets = [x.span for x in pieces + written]
-        targets = {x.key: x for x in results_of(first.op, resets)[0] if self._is_needed(x, first, at + 2)}
+        targets = {x.key: x for x in results_of(first.op, resets)[0] if self._is_needed(x, first, second, at + 2)}
         targets |= {x.key: x for x in results_of(second.op, resets)[0]}
         # All of the first's sources go in, so that its draws are made and its faults noted.
         columns, places = [*earlier.values(), *later.values()], {key: at for at, key in enumerate([*earlier, *later])}
@@ -103,10 +103,12 @@ class _Fusion:
         self.record[at : at + 2] = [dataclasses.replace(merged, live=live, made=made)]
         return True
 
-    def _is_needed(self, target: Any, maker: RowWise, start: int) -> bool:
-        """A Vector is written whole, or not at all."""
-        together = [x for x in maker.targets if x.key == target.key or (x.header and x.header == target.header)]
-        return target.keeps_dropped or readers_of(maker.pieces(together), self.record, start, self._visible) != {}
+    def _is_needed(self, target: Placed, first: RowWise, second: RowWise, start: int) -> bool:
+        """Whether a target of the first still has to be written. A Vector is written whole, or not at all."""
+        if target.keeps_dropped or (target.header and any(x.header == target.header for x in second.targets)):
+            return True
+        together = [x for x in first.targets if x.key == target.key or (x.header and x.header == target.header)]
+        return readers_of(first.pieces(together), self.record, start, self._visible) != {}
 
     def _replanned(self, call: Callable[[], Any], earlier: Op, later: Op) -> Op:
         if len(sites := earlier.sites + later.sites) > MAX_CALLS:

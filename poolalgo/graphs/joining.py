@@ -35,12 +35,12 @@ class Kernel:
     """One launch of a round. Its words are numbers, but for the loop and the turn, which are a Batch's values."""
 
     step: Step | Launch
-    ops: list[Op]
+    ops: list[tuple[Op, bool]]  # Each with whether the kernel only updates its counts.
     accesses: list[Access]
 
     @property
     def launch(self) -> Launch:
-        op = self.ops[0]
+        op, _ = self.ops[0]
         return self.step.launch(_bound(op.plan.no_update, op)) if isinstance(self.step, Step) else self.step
 
 
@@ -107,11 +107,13 @@ def _bound(call: Invocation, op: Op) -> Invocation:
 def _kernel(op: Op, step: Step | Launch) -> Kernel:
     if isinstance(step, Launch):
         parameters = [list(_words(words, op)) for words in step.parameters]
-        return Kernel(step._replace(shape=_words(step.shape, op), parameters=parameters), [op], [])
+        return Kernel(step._replace(shape=_words(step.shape, op), parameters=parameters), [(op, False)], [])
     grid, threads, shared = _words((step.grid, step.threads, step.shared), op)
     calls = [_bound(call, op) for call in step.calls]
     bound = dataclasses.replace(step, calls=calls, grid=grid, threads=threads, shared=shared)
-    return Kernel(bound, [op], [_access(op, step, call) for call in calls])
+    return Kernel(
+        bound, [(op, calls[-1].function == op.plan.no_update.function)], [_access(op, step, call) for call in calls]
+    )
 
 
 def _access(op: Op, step: Step, call: Invocation) -> Access:

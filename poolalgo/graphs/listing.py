@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from poolalgo.backends.faults import place_of
 from poolalgo.backends.loops import Branch, Entry, InnerLoop
 from poolalgo.graphs.joining import Batch
+from poolalgo.planning.op import Op
 
 
 def listing(entries: Sequence[Entry]) -> str:
@@ -17,7 +18,7 @@ def _lines(entries: Sequence[Entry], indent: str) -> Iterator[str]:
     for entry in entries:
         if isinstance(entry, Batch):
             for kernel, launch in zip(entry.kernels, entry.recipe.launches, strict=True):
-                calls = " + ".join(_call(site) for op in kernel.ops for site in op.sites)
+                calls = " + ".join(name for op, is_update in kernel.ops for name in _names(op, is_update))
                 yield f"{indent}{launch.source.name.removeprefix('poolalgo_')}: {calls}"
         elif isinstance(entry, Branch):
             yield from (f"{indent}if", *_lines(entry.then, indent + "  "))
@@ -26,6 +27,10 @@ def _lines(entries: Sequence[Entry], indent: str) -> Iterator[str]:
             yield from (f"{indent}repeat", *_lines(entry.body, indent + "  "))
         else:
             yield f"{indent}other libraries' work"
+
+
+def _names(op: Op, is_update: bool) -> list[str]:
+    return [f"counts of {_call(op.sites[-1])}"] if is_update else list(map(_call, op.sites))
 
 
 def _call(site: int) -> str:

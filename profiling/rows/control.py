@@ -12,6 +12,7 @@ import cupy
 
 import poolalgo as pa
 from profiling import timing
+from profiling.apart import apart
 from profiling.model import Figure, Gauge
 
 ROUNDS = 2000
@@ -22,7 +23,7 @@ STOPS = 21
 
 def counter() -> Callable[[], object]:
     x = pa.zeros((), "i8")
-    return lambda: pa.transform(lambda x: x + 1, x, out=x)
+    return lambda: apart(pa.transform(lambda x: x + 1, x, out=x), is_read_again=True)
 
 
 def microseconds(step: Callable[[], object], times: int, **options: Any) -> float:
@@ -40,7 +41,7 @@ def rounds() -> list[Figure]:
     count, true = counter(), pa.full((), 1)
 
     def check() -> None:
-        pa.require(true, "never")
+        apart(pa.require(true, "never"))
 
     steps = {
         "counted": (count, microseconds(count, ROUNDS)),

@@ -22,7 +22,7 @@ from profiling.peers import cpp
 from profiling.rows import loops, selections, sorts, sums
 
 GROWTH_BATCH = 1000
-FIRST_SORTS = 3
+FIRST_USES = 3
 
 
 def scratch(n: int = LARGE) -> list[Figure]:
@@ -48,11 +48,11 @@ def scaling(name: str, make: Callable[[int], Case], n: int = LARGE // 4) -> list
     return [Figure(name, times[1] / times[0], "x the time for 10 x 2^24 items", 11, {"us": times})]
 
 
-def first_sort() -> list[Figure]:
-    command = [sys.executable, "-m", "profiling.first_sort"]
-    limits = {"compile": 5, "disk-cache": 0.3}
+def first_use(script: str, limits: dict[str, float]) -> list[Figure]:
+    """The script's time in a process with an empty cache, and then in each later one."""
+    command, row = [sys.executable, "-m", f"profiling.{script}"], script.replace("_", "-")
     seconds: dict[str, list[float]] = {name: [] for name in limits}
-    for _ in range(FIRST_SORTS):
+    for _ in range(FIRST_USES):
         with tempfile.TemporaryDirectory() as cache:
             # NVRTC keeps results in the driver's cache too, which would hide the compile.
             environment = os.environ | {"POOLALGO_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
@@ -63,8 +63,8 @@ def first_sort() -> list[Figure]:
                 if result.returncode:
                     raise RuntimeError(result.stderr)
                 seconds[name].append(float(result.stdout.split()[-1]))
-    unit = f"s, the median of {FIRST_SORTS}"
-    return [Figure(f"first-sort/{name}", median(s), unit, limits[name], {"s": s}) for name, s in seconds.items()]
+    unit = f"s, the median of {FIRST_USES}"
+    return [Figure(f"{row}/{name}", median(s), unit, limits[name], {"s": s}) for name, s in seconds.items()]
 
 
 def resident_bytes() -> int:
@@ -109,7 +109,8 @@ SCALED: dict[str, Callable[[int], Case]] = {
 ROWS = [
     Gauge("scratch", scratch),
     *(Gauge(name, partial(scaling, name, make)) for name, make in SCALED.items()),
-    Gauge("first-sort", first_sort),
+    Gauge("first-sort", partial(first_use, "first_sort", {"compile": 5, "disk-cache": 0.3})),
+    Gauge("first-capture", partial(first_use, "first_capture", {"compile": 15})),
     Gauge("growth/replay", partial(loop_growth, "growth/replay", 100_000, captured=True)),
     Gauge("growth/eager", partial(loop_growth, "growth/eager", 20_000, captured=False)),  # 100,000 calls
 ]

@@ -99,6 +99,7 @@ class Writer:
                 lambda x, y: x * 0.5 + world.random.uniform(-1, 1, dtype=F4),
                 lambda x, y: pa.gather(table, abs(x * 50).astype("i8") % world.n),
                 lambda x, y: ((x + world.bank.count) % 3).astype(F4),
+                lambda x, y: x * 0.5 + (pa.gather(world.random.state, 1) % 3).astype(F4),
             ]
         )
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo.backends.faults import place_of
 from tests.graphs.steps import add, bump, counters, number
 from tests.support import assert_same, vector_of
 
@@ -19,7 +20,7 @@ A, B = np.arange(40) * 7 % 11, np.arange(40) % 5
 
 
 def calls_of(graph):
-    return [entry.plan.name for entry in graph._recorded.holdings.entries]
+    return [place_of(site)[0] for entry in graph._recorded.holdings.entries for site in entry.sites]
 
 
 def mix(a, b):

@@ -264,6 +264,28 @@ def test_a_transform_that_overflows_is_not_folded():
         pa.to_host(graph.result)
 
 
+def test_one_column_of_a_temporary_vector_may_be_replaced():
+    x = vector_of(X, N + 1)
+
+    def step():
+        first, _ = pa.transform(lambda x: (x + 1, x + 2), x)
+        pa.fill(first, 0)
+
+    assert pa.capture(step).run(2) == 2
+
+
+def test_a_draw_does_not_move_past_a_reader_of_its_generators_state():
+    x, random = pa.zeros(N), pa.Random(1)
+
+    def step():
+        t = pa.transform(lambda x: random.uniform(), x)
+        return pa.scan(random.state), pa.reduce(t)
+
+    graph = pa.capture(step)
+    graph.replay()
+    assert pa.to_host(graph.result[0]).tolist() == [1, 2]
+
+
 def test_a_long_chain_is_cut_into_kernels_that_compile_quickly():
     x = pa.arange(N)
 

@@ -48,6 +48,7 @@ class ModelBackend(HostBackend, observers.Observer):
 
     def __init__(self):
         super().__init__()
+        self._recorded = {}
         self._numbers = itertools.count(1)
         self._streams = weakref.WeakKeyDictionary()
         self._queued, self._finished = Clock(), Clock()
@@ -99,14 +100,16 @@ class ModelBackend(HostBackend, observers.Observer):
 
     def recorded(self, op):
         """Each replay of it uses the allocations that it has now."""
-        spans = self._spans(op.values)
+        self._recorded[id(op.values)] = op, self._spans(op.values)
+        return op
 
-        def pack(values):
-            return lambda stream: (self._check(spans, stream), op.pack(values)(stream))
-
-        return op._replace(pack=pack)
+    def _checking(self, batch, pack):
+        spans = [span for op in batch.ops for span in self._recorded[id(op.values)][1]]
+        return lambda values: lambda stream: (self._check(spans, stream), pack(values)(stream))
 
     def build_loop(self, works, stream, state, may_wait):
+        for batch in works:
+            batch.pack = self._checking(batch, batch.pack)
         loop, spans = super().build_loop(works, stream, state, may_wait), self._spans([state])
         run = loop.launch
 
