@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 
 from poolalgo.backends.dtypes import c_name, is_number
-from poolalgo.expressions.instructions import ARGUMENT_WORDS, CHECKS, DRAWS, Instruction
+from poolalgo.expressions.instructions import ARGUMENT_TYPES, CHECKS, DRAWS, Instruction
 
 # These cannot deduce their result type from their operands.
 _TYPED = frozenset({"cast", "view", *DRAWS})
@@ -15,18 +15,17 @@ def functor(
 ) -> tuple[str, str]:
     """The struct's name and definition. Its parameter comes from all of `instructions`, and the rest from `code`."""
     columns = [entry for entry in instructions if entry.op == "column" and is_number(entry.dtype)]
-    statements, words = [], 0
+    members, statements = [], []
     for slot, (op, dtype, _, _) in code.items():
-        if op in ARGUMENT_WORDS:
-            place = f"words + {words}, index" if op == "stream" else f"words + {words}"
-            statements.append(f"auto v{slot} = ufunc::{op}<{c_name(dtype)}>({place});")
-            words += ARGUMENT_WORDS[op]
+        if op in ARGUMENT_TYPES:
+            members.append(f"{ARGUMENT_TYPES[op].format(c_name(dtype))} a{slot};")
+            statements.append(f"auto v{slot} = ufunc::{op}<{c_name(dtype)}>(a{slot}{', index' * (op == 'stream')});")
     statements += _statements(code, columns)
     if any(entry.op in CHECKS for entry in code.values()):
         statements = ["ufunc::failure failed;", *statements, "failed.note(faults);"]
     parameters = f"const {_row(columns)}& in, i64 index = 0, const fault_log& faults = {{}}"
     lines = [
-        f"  u64 words[{max(1, words)}];",
+        f"  {' '.join(members) or 'u64 unused;'}",
         f"  using result_type = {_row([instructions[slot] for slot in results])};",
         f"  POOLALGO_DEVICE result_type operator()({parameters}) const {{",
         *(f"    {statement}" for statement in statements),
@@ -47,7 +46,7 @@ def _statements(code: dict[int, Instruction], columns: list[Instruction]) -> Ite
             carried, following = operands[1 : 1 + len(operands) // 2], operands[1 + len(operands) // 2 :]
             yield from (f"const auto next{old} = v{new};" for old, new in zip(carried, following, strict=True))
             yield " ".join([*(f"v{old} = next{old};" for old in carried), "}"])
-        elif op not in ARGUMENT_WORDS:
+        elif op not in ARGUMENT_TYPES:
             yield f"{'const ' * (op != 'carried')}{c_name(dtype)} v{slot} = {_call(entry, columns)};"
 
 

@@ -8,7 +8,13 @@ from poolalgo.backends.dtypes import DType
 # Against a Python int these take a third operand: see `scalars.bind_compared`.
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 
-ARGUMENT_WORDS = {"scalar": 1, "array": 1, "table": 4, "stream": 2}
+# The kinds of run-time argument, and what a functor holds for one of a given dtype.
+ARGUMENT_TYPES = {
+    "scalar": "u64",
+    "array": "const {}*",
+    "table": "ufunc::table_argument<{}>",
+    "stream": "ufunc::stream_argument<{}>",
+}
 CHECKS = frozenset({"check", "gather"})
 DRAWS = frozenset({"uniform", "normal", "exponential", "at_most"})
 SEARCHES = frozenset({"search_left", "search_right"})

@@ -38,7 +38,7 @@ class Stream:
     def normal(self, rows: Array, dtype: DType) -> Array:
         words, each = self._words(rows, dtype), np.arange(len(rows))
         first = rows % len(words) & ~1
-        angle = 2 * np.pi * _unit(words[first + 1, each], dtype).astype(np.float64)
+        angle = np.pi * (2 * _unit(words[first + 1, each], dtype).astype(np.float64) - 1)
         side = np.where(rows & 1, np.sin(angle), np.cos(angle)).astype(dtype)
         return np.sqrt(2 * _exponential(words[first, each], dtype)) * side
 

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from poolalgo.backends.dtypes import DType
 from poolalgo.expressions import device, host
-from poolalgo.expressions.instructions import ARGUMENT_WORDS, CHECKS, DRAWS, SEARCHES, Instruction, needed
+from poolalgo.expressions.instructions import ARGUMENT_TYPES, CHECKS, DRAWS, SEARCHES, Instruction, needed
 from poolalgo.expressions.promotion import LIBRARY_CALLS
 
 COSTLY = 128  # Machine instructions for a row. Kernels take such functions a row or a few at a time.
 
 _COSTS = dict.fromkeys(LIBRARY_CALLS | DRAWS, 32) | dict.fromkeys({"loop", *SEARCHES}, COSTLY)
-_FREE = frozenset({"column", *ARGUMENT_WORDS})
+_FREE = frozenset({"column", *ARGUMENT_TYPES})
 
 
 class Program:
@@ -24,7 +24,7 @@ class Program:
         self.is_tuple = is_tuple
         self._code = code = needed(instructions, results)
         self._results = results
-        arguments = [slot for slot, entry in code.items() if entry.op in ARGUMENT_WORDS]
+        arguments = [slot for slot, entry in code.items() if entry.op in ARGUMENT_TYPES]
         self.used = tuple(code[slot].source for slot in arguments)  # Positions among all that the trace met.
         self.kinds = tuple(code[slot].op for slot in arguments)
         code |= {slot: code[slot]._replace(source=position) for position, slot in enumerate(arguments)}

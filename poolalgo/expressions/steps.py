@@ -13,7 +13,7 @@ import numpy as np
 from poolalgo.backends.dtypes import DType, is_number
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions import scalars
-from poolalgo.expressions.instructions import ARGUMENT_WORDS, COMPARISONS, Instruction
+from poolalgo.expressions.instructions import ARGUMENT_TYPES, COMPARISONS, Instruction
 from poolalgo.expressions.program import Program
 from poolalgo.expressions.promotion import Kind, resolve
 
@@ -68,7 +68,7 @@ class Step:
         """A new step that is just this instruction, with no promotion."""
         step = Step(self)
         step.dtype = dtype
-        step.slot = step._argument(op, dtype) if op in ARGUMENT_WORDS else step._add(Instruction(op, dtype, slots))
+        step.slot = step._argument(op, dtype) if op in ARGUMENT_TYPES else step._add(Instruction(op, dtype, slots))
         if op in ("end", "discard"):
             step.ended += (range(slots[0], step.slot),)
         return step

@@ -13,6 +13,7 @@ from poolalgo.planning.layouts import contiguous_strides
 from poolalgo.planning.operands import Column, Length, Scalar, Table
 
 THREADS = 256
+UNLOADED_TURNS = 8
 MAX_AXES = 8
 
 
@@ -51,6 +52,8 @@ def store(plan: Launches, rows: Length, source: Table, target: Table, after: Len
     shape, widest = source.columns[0].shape, max(x.itemsize for x in computed.loaded_dtypes(source) + target.dtypes)
     width, items = math.prod(shape[1:]), 1 if computed.is_costly(source) or not shape else max(16 // widest, 4)
     grid = plan.grid(rows.capacity * width, THREADS * items, 16 if rows.counts else None)
+    if not computed.loaded(source):  # With no loads to overlap, a thread may as well spread its set-up over more rows.
+        grid = max(grid // UNLOADED_TURNS, min(grid, 8 * plan.multiprocessors))
     threads = THREADS if shape or after else 1
     arguments: dict[str, Any] = {"rows": rows, "width": width, "input": computed.reader(source, is_inlined=True)}
     if after is None:

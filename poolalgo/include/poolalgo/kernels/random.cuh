@@ -43,11 +43,15 @@ struct random_stream {
   }
 };
 
-// The words are the address of the seed and the counter, and how far past the counter this draw is.
 template <class Word>
-POOLALGO_DEVICE random_stream stream(const u64* words, i64 row) {
-  const Word* state = global<Word>(words[0]);
-  return {state[0], state[1] + words[1], u64(row), 0};
+struct stream_argument {
+  const Word* state;  // The seed and the counter.
+  Word offset;        // How far past the counter this draw is.
+};
+
+template <class Word>
+POOLALGO_DEVICE random_stream stream(const stream_argument<Word>& given, i64 row) {
+  return {given.state[0], given.state[1] + given.offset, u64(row), 0};
 }
 
 // In [0, 1), in equal steps.
@@ -57,10 +61,20 @@ POOLALGO_DEVICE T unit(bits_of<T> word) {
   return T(word >> (width<T> - digits)) * (T(1) / T(1ull << digits));
 }
 
-// It takes all the word's bits, which makes the tail longer.
+// It takes all the word's bits, which makes the tail longer. In float it is the hardware's logarithm, but near 1, where
+// that is too coarse, a series.
 template <class T>
 POOLALGO_DEVICE T to_exponential(bits_of<T> word) {
-  return 0 - ufunc::log((T(word) + T(0.5)) * (T(0.5) / T(sign_mask<T>)));
+  const T x = (T(word) + T(0.5)) * (T(0.5) / T(sign_mask<T>)), gap = 1 - x;
+  if constexpr (sizeof(T) == 4) {
+    T series = 0, logarithm;
+#pragma unroll
+    for (int power = 7; power > 0; --power) series = fmaf(series, gap, 1.f / power);
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(logarithm) : "f"(x));
+    return ufunc::where(gap < 0.125f, series * gap, -0.69314718f * logarithm);
+  } else {
+    return 0 - ufunc::log(x);
+  }
 }
 
 template <class T>
@@ -73,18 +87,21 @@ POOLALGO_DEVICE T exponential(random_stream& from) {
   return to_exponential<T>(from.next(16 / sizeof(T)).template word<T>(from.row));
 }
 
-// Box and Muller's method, which gives two neighbouring rows their numbers.
+// Box and Muller's method, which gives two neighbouring rows their numbers. In float, the hardware's own sine and
+// square root are right to about 2^-21 here, and have no branch, so the two rows can share them.
 template <class T>
 POOLALGO_DEVICE T normal(random_stream& from) {
   const philox_block block = from.next(16 / sizeof(T));
-  const T half_turns = 2 * unit<T>(block.word<T>(from.row | 1));
-  T sine, cosine;
+  const T half_turns = 2 * unit<T>(block.word<T>(from.row | 1)) - 1;
+  T radius = 2 * to_exponential<T>(block.word<T>(from.row & 2)), sine, cosine;
   if constexpr (sizeof(T) == 4) {
-    sincospif(half_turns, &sine, &cosine);
+    __sincosf(3.14159265f * half_turns, &sine, &cosine);
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(radius));
   } else {
     sincospi(half_turns, &sine, &cosine);
+    radius = ufunc::sqrt(radius);
   }
-  return ufunc::sqrt(2 * to_exponential<T>(block.word<T>(from.row & 2))) * (from.row & 1 ? sine : cosine);
+  return radius * (from.row & 1 ? sine : cosine);
 }
 
 // The whole block as a fraction, times most + 1. No value is likelier than another by more than one part in 2^64.

@@ -51,7 +51,7 @@ POOLALGO_DEVICE void select(length rows, const Input& input, const side<T...>& k
 #pragma unroll
       for (int u = 0; u < Tiling::width; ++u) {
         const bool keep = chosen >> u & 1;
-        const int place = Tiling::place(first + u), at = keep ? rank : last - (place - rank);
+        const int place = Tiling::place(first + u), at = keep || !keeps_rest ? rank : last - (place - rank);
         if constexpr (by_position) {
           if (keep || keeps_rest) stage.put(at, {static_cast<u16>(place)});
         } else {

@@ -8,10 +8,9 @@
 namespace poolalgo::detail::ufunc {
 
 // Not inlined, since a kernel has a copy of the function for each row of a thread.
-inline __device__ __noinline__ void note_failure(const fault_log& faults, u64 tag, i64 value, i64 bound) {
-  fault_log own = faults;
-  own.site = tag >> 8;
-  own.note(fault(tag & 255), value, bound);
+inline __device__ __noinline__ void note_failure(fault_log faults, u64 tag, i64 value, i64 bound) {
+  faults.site = tag >> 8;
+  faults.note(fault(tag & 255), value, bound);
 }
 
 // A row's first check that failed. Its `tag` is the site of the user's line and the kind of fault. Checks do not
@@ -36,13 +35,15 @@ struct lookup_table {
   i64 size;
 };
 
-// The words are the address and a `length`.
 template <class T>
-POOLALGO_DEVICE lookup_table<T> table(const u64* words) {
-  length rows{i64(words[1]), nullptr, nullptr};
-  if (words[2] != 0) rows.count = global<i64>(words[2]);
-  if (words[3] != 0) rows.other_count = global<i64>(words[3]);
-  return {global<T>(words[0]), rows.get()};
+struct table_argument {
+  const T* items;
+  length rows;
+};
+
+template <class T>
+POOLALGO_DEVICE lookup_table<T> table(const table_argument<T>& given) {
+  return {given.items, given.rows.get()};
 }
 
 template <class T>

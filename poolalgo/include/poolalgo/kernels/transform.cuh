@@ -15,7 +15,7 @@ POOLALGO_DEVICE void transform(length rows, i64 width, const Input& input, colum
     row<pack<Out, Items>...> results;
 #pragma unroll
     for (int u = 0; u < Items; ++u) {
-      const auto items = convert_row<row<Out...>>(unpack(input, loaded, u, i * Items + u));
+      const auto items = convert_row<row<Out...>>(unpack(input, loaded, u, u64(i) * Items | u));
       for_each_index<sizeof...(Out)>([&]<int C>(constant<C>) { get<C>(results).items[u] = get<C>(items); });
     }
     in_packs<pack, Items>(out).store(i, results);

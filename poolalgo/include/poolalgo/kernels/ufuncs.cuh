@@ -39,18 +39,13 @@ POOLALGO_DEVICE To view(From x) {
 }
 
 template <class T>
-POOLALGO_DEVICE T scalar(const u64* words) {
-  return view<T>(*words);
+POOLALGO_DEVICE T scalar(u64 bits) {
+  return view<T>(bits);
 }
 
 template <class T>
-POOLALGO_DEVICE const T* global(u64 address) {
-  return static_cast<const T*>(__cvta_global_to_generic(address));
-}
-
-template <class T>
-POOLALGO_DEVICE T array(const u64* words) {
-  return view<T>(*global<bits_of<T>>(*words));
+POOLALGO_DEVICE T array(const T* item) {
+  return view<T>(*reinterpret_cast<const bits_of<T>*>(item));
 }
 
 template <class To, class From>
