@@ -111,7 +111,9 @@ class Tracer:
 
 def tracer_of(name: str, query: Any, out: Any, stream: Any) -> Tracer | None:
     """That of the running function, if the algorithm is asked for one row's look-up."""
-    if (tracer := current.tracer) is None or getattr(query, "ndim", 0) != 0 or hasattr(query, "capacity"):
+    if (tracer := current.tracer) is None:
+        return None
+    if isinstance(query, tuple) or getattr(query, "ndim", 0) != 0 or hasattr(query, "capacity"):
         return None
     if out is not None or stream is not None:
         raise ArgumentTypeError(f"{name} gives one value for each row here: leave out out and stream")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, cast
 
 from poolalgo.algorithms.transform import transform
+from poolalgo.backends.interrupts import Deferred
 from poolalgo.backends.loops import Entry, overlap
 from poolalgo.context import Capture
 from poolalgo.dispatch.lazy import Mapped
@@ -25,7 +26,7 @@ MAX_REPEATED_COST = 24  # Of a function that several readers would each compute.
 
 def fuse(capture: Capture, entries: Sequence[Entry]) -> list[Entry]:
     """Call it when the entries have just been recorded. It does not look into branches and loops."""
-    with capture.pool.cache.only_new_blocks(capture) as visible:
+    with Deferred(), capture.pool.cache.only_new_blocks(capture) as visible:
         fusion = _Fusion(capture, entries, visible)
         fusion.apply(fusion.fold)
         fusion.apply(fusion.merge, fusion.fold)

@@ -135,6 +135,12 @@ def test_refusals():
             lazy = pa.mapped(np.add, lazy, lazy)
 
 
+@pytest.mark.gpu
+def test_a_kernel_refuses_it():
+    with pytest.raises(pa.ArgumentTypeError, match="a mapped, which has no memory"):
+        pa.Kernel("__global__ void k(const float*) {}", "k")(1, 1, (pa.mapped(abs, pa.asarray(X)),))
+
+
 def test_a_step_that_assigns_another_to_its_variable_is_refused():
     x = pa.asarray(X)
 
