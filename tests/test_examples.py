@@ -239,7 +239,7 @@ def test_monte_carlo(fixed_pool):
         x, direction, energy = (column[(x >= 0) & (x < 64) & (fates >= 0.01)] for column in (x, direction, energy))
         tally += np.bincount(x.astype(int), minlength=64)
     assert_same(pa.to_host((slab.bank, slab.tally)), ((x, direction, energy), tally), "close")
-    assert 0.3 * n < len(x) < 0.5 * n and len(str(slab.loop).splitlines()[1:]) == 2
+    assert 0.3 * n < len(x) < 0.5 * n and len(str(slab.loop).splitlines()[1:]) == 3
 
 
 def test_particle_in_cell(fixed_pool):

@@ -38,7 +38,7 @@ class Slab:
         pa.transform(self.scatter, energy, out=(direction, energy))
         pa.select(self.bank, self.survives, out=self.bank)
         cell = pa.transform(lambda x: (x * (CELLS / DEPTH)).astype("i4"), x)
-        pa.scatter(1, cell, out=self.tally, op="sum")
+        pa.transform(np.add, self.tally, pa.bincount(cell, CELLS), out=self.tally)
 
 
 def source(particles):

@@ -22,7 +22,8 @@ STAGED_BYTES = 128  # For each thread, in shared memory. Wider rows go through t
 LOADED_BYTES = 160  # For each thread, in registers.
 MAX_ITEMS = 64
 MIN_WIDTH = 4
-COSTLY_ITEMS = 4  # For each thread, of a costly function.
+COSTLY_ITEMS = 2  # For each thread, of a costly function.
+COSTLY_WAVES = 4  # Its tiles are small, and start sooner in blocks of their own.
 
 _DISCARD = Argument("discard")
 
@@ -109,9 +110,10 @@ def _launch(
     loaded = [dtype.itemsize for dtype in computed.loaded_dtypes(source)]
     staged = sum(column.row_bytes for column in moved) or 2
     items = min(STAGED_BYTES // staged, LOADED_BYTES // max(sum(loaded), 1), MAX_ITEMS)
-    if computed.is_costly(source):
+    if is_costly := computed.is_costly(source):
         items = min(items, COSTLY_ITEMS if rows.capacity >= COSTLY_ITEMS * THREADS * plan.multiprocessors else 1)
     tiling = Tiling.fitting(THREADS, MIN_BLOCKS_PER_SM, items, max(16 // max(loaded, default=1), MIN_WIDTH))
+    tiling = tiling._replace(waves=COSTLY_WAVES) if is_costly else tiling
     kept, *rest = (struct(to.argument.type.replace("columns", "side"), to=to, end=sink) for sink, to in sides)
     launch = single_pass(plan, "select.cuh", "select", tiling, rows, [count_dtype(rows.capacity)])
     launch(rows=rows, input=computed.reader(source, is_inlined=True), kept=kept, rest=rest[0] if rest else _DISCARD)

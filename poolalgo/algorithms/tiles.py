@@ -23,6 +23,7 @@ class Tiling(NamedTuple):
     width: int
     packs: int
     min_blocks_per_sm: int
+    waves: int = 1  # Of such blocks, at most, for a Vector. Past those, each block takes several tiles.
 
     @classmethod
     def fitting(cls, threads: int, min_blocks_per_sm: int, items: int, width: int) -> "Tiling":
@@ -48,7 +49,8 @@ def single_pass(
     max_bytes = len(carried) * max(dtype.itemsize for dtype in carried)  # Whatever the struct's padding.
     words = 1 if max_bytes <= 4 else 2 * -(-max_bytes // 8)
     state = plan.zeroed(np.uint64, 3 * _LINE + words * (tiles + -(-tiles // 32)))
-    grid = plan.grid(items.capacity, tiling.tile_items, tiling.min_blocks_per_sm if items.counts else None)
+    most = tiling.min_blocks_per_sm * tiling.waves if items.counts else None
+    grid = plan.grid(items.capacity, tiling.tile_items, most)
     types = f"tiling<{tiling.threads}, {tiling.width}, {tiling.packs}>", c_name(count_dtype(items.capacity))
     launch = plan.kernel(header, function, grid, tiling.threads, [*types, *tuning], tiling.min_blocks_per_sm)
     return functools.partial(launch, state=struct("lookback_state", words=state, pause=PAUSE))

@@ -71,6 +71,14 @@ def test_a_float_total_has_the_bits_of_the_stored_one(fn, n):
         assert_same(*pa.to_host((algorithm(pa.mapped(fn, *columns)), algorithm(pa.transform(fn, *columns)))))
 
 
+@pytest.mark.parametrize("n", [1000, 200_000, 1_300_001])
+def test_a_costly_function_selects_in_place_from_a_vector_of_any_size(n):
+    keys, table = RNG.integers(0, 10**6, n), np.sort(RNG.integers(0, 10**6, 99))
+    v, on_device = vector_of(keys, n + 7), pa.asarray(table)
+    pa.select(v, lambda key: pa.searchsorted(on_device, key) % 3 == 0, out=v)
+    assert_same(pa.to_host(v), keys[np.searchsorted(table, keys) % 3 == 0])
+
+
 def test_an_output_may_be_one_of_its_columns():
     for algorithm, expected in ((pa.copy, -X), (pa.sort, np.sort(-X)), (pa.scan, None)):
         x = pa.asarray(X)
@@ -101,7 +109,7 @@ def test_a_fault_in_a_row_that_the_reader_skips_is_still_raised():
     for call in calls:
         call()
         with pytest.raises(pa.DeviceFault, match="index 7"):
-            pa.current_pool().check()
+            pa.current_stream().synchronize()
 
 
 def test_the_padding_of_a_tile_is_no_fault():

@@ -76,14 +76,16 @@ using compared = conditional<is_same<T, u64> && is_signed_integer<X>, u64,
 template <bool Right, class T, class X>
 POOLALGO_DEVICE i64 search(const lookup_table<T>& sorted, X x) {
   const conditional<is_same<compared<X, T>, X> || is_same<X, u64>, X, i64> query = x;
-  const T* low = sorted.items;
-  for (u64 left = sorted.size; left > 0;) {
-    const u64 step = larger<u64>(left / 2, 1);
-    const auto key = cast<compared<X, T>>(low[step - 1]);
-    if (Right ? !sorts_before(query, key) : sorts_before(key, query)) low += step;
-    left -= step;
-  }
-  return low - sorted.items;
+  const auto in = [&]<class Index>(Index left) -> i64 {
+    const auto is_before = [&](Index at) {
+      const auto key = cast<compared<X, T>>(sorted.items[at]);
+      return Right ? !sorts_before(query, key) : sorts_before(key, query);
+    };
+    Index low = 0;
+    for (; left > 1; left -= left / 2) low += is_before(low + left / 2) ? left / 2 : 0;
+    return left == 0 ? 0 : low + is_before(low);
+  };
+  return sorted.size >> 32 == 0 ? in(u32(sorted.size)) : in(u64(sorted.size));
 }
 
 template <class T, class X>
