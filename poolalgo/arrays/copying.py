@@ -23,6 +23,13 @@ def copy_with(call: Call, x: Any, out: Any) -> Any:
     return call.run(plan_copy, out)
 
 
+def stored(call_type: type[Call], x: Any, stream: Any) -> Any:
+    """`x`, or a tuple of any depth, with a copy in place of each `mapped`."""
+    if isinstance(x, Mapped):
+        return copy_with(call_type("copy", stream), x, None)
+    return tuple(stored(call_type, item, stream) for item in x) if isinstance(x, tuple) else x
+
+
 def plan_copy(plan: Plan, x: Table) -> HostVersion:
     dtypes, rows = plan.dtypes(x.dtypes), x.length
     form, is_0d = x.form._replace(dtypes=dtypes), not x.columns[0].shape

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from poolalgo.arrays.copying import copy_with
+from poolalgo.arrays.copying import copy_with, stored
 from poolalgo.arrays.uploads import bytes_of
 from poolalgo.backends.interface import Array, Backend
 from poolalgo.backends.ledger import Share
 from poolalgo.backends.streams import Point, StreamState
 from poolalgo.context import follow, refuse_in_capture, stream_for
 from poolalgo.dispatch.call import Call
-from poolalgo.dispatch.lazy import Mapped
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.pool import PoolCore, current_core
 from poolalgo.memory.staging import Staging, Transfer
@@ -79,7 +78,7 @@ def fetch(x: Any, *, stream: Any = None) -> Future:
     def download(array: Array, into: Any) -> None:
         future._transfers += core.staging.download(backend.address_of(array), bytes_of(into), state, core.cache)
 
-    future._assemble = _queue(core, _stored(x, stream), state, stream, download)
+    future._assemble = _queue(core, stored(Call, x, stream), state, stream, download)
     future._point, future._share = backend.faults.fetch_point(state)
     return future
 
@@ -87,7 +86,7 @@ def fetch(x: Any, *, stream: Any = None) -> Future:
 def to_host(x: Any, *, stream: Any = None) -> Any:
     """Wait for the stream, raise any fault, and return what `fetch(x).result()` would."""
     refuse_in_capture("to_host")
-    core, x = current_core(), _stored(x, stream)
+    core, x = current_core(), stored(Call, x, stream)
     if _size(x) <= core.staging.size // 4:
         return fetch(x, stream=stream)._result("to_host")
     # This call waits in any case, so large data needs no staging, and a Vector's tail can stay where it is.
@@ -143,12 +142,6 @@ def _queue(
     if stream is None and (producer := adopted[1]) is not None:  # Its library's next write must not overtake the copy.
         core.backend.order(producer, state)
     return lambda: result
-
-
-def _stored(x: Any, stream: Any) -> Any:
-    if isinstance(x, Mapped):
-        return copy_with(Call("copy", stream), x, None)
-    return tuple(_stored(item, stream) for item in x) if isinstance(x, tuple) else x
 
 
 def _size(x: Any) -> int:

@@ -17,10 +17,8 @@ def prepare(algorithm: Callable[..., Any], *args: Any, **options: Any) -> int:
     Returns the call's scratch bytes.
     """
     module, name = (str(getattr(algorithm, attribute, "")) for attribute in ("__module__", "__name__"))
-    if not (
-        (module.startswith(_PLANNED_PACKAGES) and name not in _UNPLANNED)
-        or (module.startswith("poolalgo.") and name in _PLANNED_OTHERS)
-    ):
+    is_ours = module.startswith(_PLANNED_PACKAGES) or (module.startswith("poolalgo.") and name in _PLANNED_OTHERS)
+    if not is_ours or name in _UNPLANNED:
         raise ArgumentTypeError(f"prepare takes a poolalgo algorithm or a Kernel, not {algorithm!r}; see also capture")
     scratch: list[int] = []
     preparing.scratch = scratch

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from poolalgo.arrays.checks import device_array
-from poolalgo.arrays.copying import copy_with
+from poolalgo.arrays.copying import copy_with, stored
 from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.host import backend as host
 from poolalgo.backends.interface import Backend
@@ -30,7 +30,7 @@ def check_carry(backend: Backend, carry: Any, stream: Any) -> None:
 
 def assign(backend: Backend, carry: Any, result: Any) -> None:
     """All at once, so that a result may be any of the items, or a view of one."""
-    is_tuple = isinstance(carry, tuple)
+    is_tuple, result = isinstance(carry, tuple), stored(ArrayCall, result, None)
     if is_tuple and not (isinstance(result, tuple) and len(result) == len(carry)):
         raise ArgumentError(f"carry has {len(carry)} items, and the function returned {_shown(result)}: return as many")
     pending = []

@@ -67,6 +67,12 @@ def test_a_round_is_a_parallel_assignment(name):
         assert_same(pa.to_host(carry), expected)
 
 
+def test_a_result_may_be_a_mapped():
+    carry = pa.asarray(A.copy()), pa.asarray(B.copy())
+    pa.capture(lambda a, b: pa.mapped(lambda a, b: (b, a + b), a, b), carry=carry).replay(2)
+    assert_same(pa.to_host(carry), (A + B, A + 2 * B))
+
+
 def test_the_carry_comes_before_the_arguments():
     (t,) = counters(1)
     graph = pa.capture(add, 5, carry=t)
