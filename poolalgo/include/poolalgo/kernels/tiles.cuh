@@ -43,13 +43,15 @@ template <class Tiling, class... T>
 class thread_rows {
  public:
   POOLALGO_DEVICE thread_rows(columns<T...> from, i64 start, int filled) {
-    const bool whole = filled == Tiling::warp_items && from.aligned();
-    if (whole) {
-      for_each_index<sizeof...(T)>([&]<int C>(constant<C>) { load(get<C>(held_), get<C>(from.pointers) + start); });
-    } else {
-      for_each_index<sizeof...(T)>(
-          [&]<int C>(constant<C>) { load_singly(get<C>(held_), get<C>(from.pointers) + start, filled); });
-    }
+    // A branch for each column, so that only one is loaded item by item at a time. That takes the most registers.
+    for_each_index<sizeof...(T)>([&]<int C>(constant<C>) {
+      const auto* first = get<C>(from.pointers);
+      if (filled == Tiling::warp_items && reinterpret_cast<u64>(first) % 16 == 0) {
+        load(get<C>(held_), first + start);
+      } else {
+        load_singly(get<C>(held_), first + start, filled);
+      }
+    });
   }
 
   POOLALGO_DEVICE row<T...> operator[](int i) const {
