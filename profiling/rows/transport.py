@@ -48,6 +48,7 @@ def by_hand(n: int) -> Call:
         banks[1].clear()
         pa.fill(tally, 0)
 
+    reset()
     graph = pa.capture(steps)
     return Call(lambda: graph.replay() or (banks[STEPS % 3].count, tally), reset=reset, operations=STEPS)
 
