@@ -3,14 +3,20 @@
 The names here are the public API; the subpackages, `distributed` and `diagnostics.prometheus` aside, are private.
 """
 
+from poolalgo.algorithms.along_axis import put_along_axis, take_along_axis
 from poolalgo.algorithms.expand import expand
+from poolalgo.algorithms.groups import group_reduce, unique
 from poolalgo.algorithms.histogram import bincount, histogram
 from poolalgo.algorithms.indexing import gather, scatter
-from poolalgo.algorithms.merge import merge, merge_by_key, searchsorted
+from poolalgo.algorithms.joins import isin, join
+from poolalgo.algorithms.merge import merge, merge_by_key
+from poolalgo.algorithms.radix_select import kth_value, top_p
 from poolalgo.algorithms.random import Random
 from poolalgo.algorithms.reduce import argmax, argmin, reduce
-from poolalgo.algorithms.runs import reduce_by_key, run_length_encode, scan_by_key, unique
+from poolalgo.algorithms.runs import reduce_by_key, run_length_encode, scan_by_key
+from poolalgo.algorithms.sample import sample
 from poolalgo.algorithms.scan import offsets, scan
+from poolalgo.algorithms.searchsorted import searchsorted
 from poolalgo.algorithms.select import nonzero, partition, select
 from poolalgo.algorithms.sort import argsort, sort, sort_by_key
 from poolalgo.algorithms.top_k import top_k
@@ -85,7 +91,11 @@ __all__ = [
     "full",
     "gather",
     "get_include",
+    "group_reduce",
     "histogram",
+    "isin",
+    "join",
+    "kth_value",
     "mapped",
     "merge",
     "merge_by_key",
@@ -94,11 +104,13 @@ __all__ = [
     "partition",
     "pointer",
     "prepare",
+    "put_along_axis",
     "reduce",
     "reduce_by_key",
     "repeat",
     "require",
     "run_length_encode",
+    "sample",
     "scan",
     "scan_by_key",
     "scatter",
@@ -107,8 +119,10 @@ __all__ = [
     "sort",
     "sort_by_key",
     "tag",
+    "take_along_axis",
     "to_host",
     "top_k",
+    "top_p",
     "transform",
     "unique",
     "zeros",

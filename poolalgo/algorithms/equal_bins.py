@@ -73,11 +73,11 @@ class EqualBins:
         members = dict(zip(names, (bins, *kept, float(start), float(step), *floats), strict=True))
         self.argument = struct(f"equal_bins<{c_name(real)}, {c_name(ends.dtype)}, {c_name(edge)}>", **members)
 
-    def on_host(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The bin of each value that is in range."""
+    def on_host(self, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Which values are in range, and the bin of each of those."""
         values = values.astype(comparable(values.dtype))
-        values = values[(values >= self._kept[0]) & (values <= self._kept[1])]
-        return np.searchsorted(self._edges()[1:-1], values.astype(self._edge), side="right")
+        is_inside = (values >= self._kept[0]) & (values <= self._kept[1])
+        return is_inside, np.searchsorted(self._edges()[1:-1], values[is_inside].astype(self._edge), side="right")
 
     def _edges(self) -> NDArray[Any]:
         return np.linspace(*self._range, self._bins + 1, dtype=self._edge)

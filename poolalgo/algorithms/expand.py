@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.scan import offsets_on_host, plan_offsets
 from poolalgo.arrays.checks import whole_number
 from poolalgo.arrays.vector import ArrayCall
+from poolalgo.backends.declarations import Argument
 from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.planning.operands import Form, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan, Truncated
@@ -33,18 +35,28 @@ def _expand(plan: Plan, counts: Table, capacity: int, asked: Any) -> HostVersion
     rows = counts.length
     dtypes = index_dtype(plan, asked, rows.capacity - 1, 0), index_dtype(plan, asked, capacity - 1, 1)
     sink, (owners, ranks) = plan.dynamic_result(capacity, *map(Form.of, dtypes))
-    offsets = plan.scratch("i8", rows.capacity + 1)
-    plan_offsets(plan, counts, offsets)
-    grid = plan.grid(owners.length.capacity, THREADS * ITEMS, MAX_BLOCKS_PER_SM)
-    launch = plan.kernel("expand.cuh", "expand", grid, THREADS, [ITEMS], MIN_BLOCKS_PER_SM)
-    launch(rows=rows, offsets=offsets, owners=owners.columns[0].bits, ranks=ranks.columns[0].bits, to=sink)
+    plan_expand(plan, counts, owners, ranks, sink, Argument("plain_ranks"))
 
     def on_host(note: Note, counts: Columns, capacity: int) -> Sequence[Columns]:
-        starts = offsets_on_host(note, counts[0])
-        total = min(int(starts[-1]) % 2**64, 2**63 - 1)  # A sum that wraps around is an overflow like any other.
-        items = np.arange(min(total, capacity))
-        owners = np.searchsorted(starts[1:-1], items, "right")
-        columns = owners, items - starts[owners]
+        *columns, total = expand_on_host(note, counts[0], capacity)
         return [Truncated(column.astype(dtype), total) for column, dtype in zip(columns, dtypes, strict=True)]
 
     return on_host
+
+
+def plan_expand(plan: Plan, counts: Table, owners: Table, ranks: Table, sink: Argument, ranked: Argument) -> None:
+    offsets = plan.scratch("i8", counts.length.capacity + 1)
+    plan_offsets(plan, counts, offsets)
+    grid = plan.grid(owners.length.capacity, THREADS * ITEMS, MAX_BLOCKS_PER_SM)
+    launch = plan.kernel("expand.cuh", "expand", grid, THREADS, [ITEMS], MIN_BLOCKS_PER_SM)
+    targets = {"owners": owners.columns[0].bits, "ranks": ranks.columns[0].bits}
+    launch(rows=counts.length, offsets=offsets, **targets, ranked=ranked, to=sink)
+
+
+def expand_on_host(note: Note, counts: NDArray[Any], capacity: int) -> tuple[Any, Any, int]:
+    """The owners and the ranks that fit, and the number of all."""
+    starts = offsets_on_host(note, counts)
+    total = min(int(starts[-1]) % 2**64, 2**63 - 1)  # A sum that wraps around is an overflow like any other.
+    items = np.arange(min(total, capacity))
+    owners = np.searchsorted(starts[1:-1], items, "right")
+    return owners, items - starts[owners], total

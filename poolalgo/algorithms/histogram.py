@@ -45,11 +45,19 @@ def bincount(
 
 
 def histogram(
-    values: Any, bins: Any, range: Any = None, *, dtype: Any = None, out: Any = None, stream: Any = None
+    values: Any,
+    bins: Any,
+    range: Any = None,
+    *,
+    weights: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
 ) -> Any:
-    """The counts of numpy.histogram. `bins` is a number of equal bins over `range`, or an array of edges."""
+    """NumPy's counts, or sums of `weights`. `bins` is a number of equal bins over `range`, or the edges."""
     call = ArrayCall("histogram", stream)
     call.table("values", values, COMPUTED)
+    call.optional_table("weights", weights, COMPUTED)
     if is_scalar(bins) or isinstance(bins, str):
         count = whole_number("histogram: bins", bins, 1, MAX_BINS)
         return call.run(_equal_histogram, out, count, take_range(range), dtype)
@@ -61,42 +69,36 @@ def histogram(
 
 def _bincount(plan: Plan, values: Table, weights: Table | None, length: int, asked: Any) -> HostVersion:
     column = values.single(kinds="biu")
-    columns = (column.bits,) if weights is None else (column.bits, weights.single())
-    usual = np.dtype(np.int64) if weights is None else usual_result("sum", weights.dtypes[0])
-    (dtype,) = plan.dtypes([usual], asked)
+    inputs, dtype = _weighted(plan, values.bits, weights, asked)
     plan.faults()
     sign = sign_bit(column.dtype)
     bins = struct("index_bins", bins=length, limit=min(length, sign or length), sign=sign)
-    inputs = Table("values", columns, plan.rows(values, weights))
     _count(plan, bins, inputs, plan.result(Form.of(dtype), Length(length)), plan.sink(length))
 
     def on_host(note: Note, values: Columns, weights: Columns | None, length: int) -> list[Columns]:
         indices = values[0].astype(np.uint8) if values[0].dtype.kind == "b" else values[0]
         good = valid_indices(note, indices, length)
-        indices = indices[good].astype(np.intp)
-        if weights is None:
-            return [(np.bincount(indices, minlength=length).astype(dtype),)]
-        totals = np.zeros(length, np.float64 if is_float(dtype) else np.uint64)
-        np.add.at(totals, indices, weights[0][good].astype(totals.dtype))
-        return [(totals.astype(dtype),)]
+        return _count_on_host(good, indices[good].astype(np.intp), weights, length, dtype)
 
     return on_host
 
 
-def _equal_histogram(plan: Plan, values: Table, count: int, ends: tuple[Any, ...], asked: Any) -> HostVersion:
-    column = _samples(values)
+def _equal_histogram(
+    plan: Plan, values: Table, weights: Table | None, count: int, ends: tuple[Any, ...], asked: Any
+) -> HostVersion:
+    column = values.single(ndim=None)
     if column.dtype.kind == "b":  # The kernel holds the range's ends in the values' type, and those may be past 1.
         values = values.with_columns([Column(np.dtype(np.uint8), column.shape, column.address)])
     bins = EqualBins(column.dtype, count, *ends[:2])
-    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
-    _count(plan, bins.argument, values, plan.result(Form.of(dtype), Length(count)), plan.sink(count))
-    return lambda note, values: [(np.bincount(bins.on_host(values[0]), minlength=count).astype(dtype),)]
+    inputs, dtype = _weighted(plan, values, weights, asked)
+    _count(plan, bins.argument, inputs, plan.result(Form.of(dtype), Length(count)), plan.sink(count))
+    return lambda note, values, weights: _count_on_host(*bins.on_host(values[0]), weights, count, dtype)
 
 
-def _edge_histogram(plan: Plan, values: Table, edges: Table, asked: Any) -> HostVersion:
+def _edge_histogram(plan: Plan, values: Table, weights: Table | None, edges: Table, asked: Any) -> HostVersion:
     column = edges.single()
     plan.faults()
-    common = np.result_type(comparable(_samples(values).dtype), comparable(column.dtype))
+    common = np.result_type(comparable(values.single(ndim=None).dtype), comparable(column.dtype))
     common = np.dtype(np.float32) if common == np.float16 else common
     name, size = c_name(common), common.itemsize
     if is_mixed_64(values.dtypes[0], column.dtype):
@@ -104,30 +106,44 @@ def _edge_histogram(plan: Plan, values: Table, edges: Table, asked: Any) -> Host
     if column.capacity > MAX_BINS + 1:
         raise ArgumentError(f"bins has {column.capacity} edges; give at most {MAX_BINS + 1}")
     count = max(column.capacity - 1, 0)
-    (dtype,) = plan.dtypes([np.dtype(np.int64)], asked)
+    inputs, dtype = _weighted(plan, values, weights, asked)
     if edges.length.counts:
         sink, (result,) = plan.dynamic_result(count, Form.of(dtype))
     else:
         sink, result = plan.sink(count), plan.result(Form.of(dtype), Length(count))
     bins = struct(f"edge_bins<{name}, {c_name(column.dtype)}>", entries=edges.length, edges=column)
-    _count(plan, bins, values, result, sink, (count + count // 32) * size)
+    _count(plan, bins, inputs, result, sink, (count + count // 32) * size)
 
-    def on_host(note: Note, values: Columns, edges: Columns) -> list[Columns]:
+    def on_host(note: Note, values: Columns, weights: Columns | None, edges: Columns) -> list[Columns]:
         if len(edges[0]) < 2:
             return [(np.zeros(0, dtype),)]
         bad = ~(edges[0] >= np.concatenate([edges[0][:1], edges[0][:-1]]))
         if bad.any():
             note(Fault.EDGES, int(bad.argmax()))
         x, at = values[0].astype(common), edges[0].astype(common)
-        found = np.searchsorted(at[1:-1], x[(x >= at[0]) & (x <= at[-1])], side="right")
-        return [(np.bincount(found, minlength=len(at) - 1).astype(dtype),)]
+        is_inside = (x >= at[0]) & (x <= at[-1])
+        return _count_on_host(is_inside, np.searchsorted(at[1:-1], x[is_inside], "right"), weights, len(at) - 1, dtype)
 
     return on_host
 
 
-def _samples(values: Table) -> Column:
-    """The one column of `values`, which may have any shape."""
-    return values.single(ndim=[len(values.columns[0].shape)])
+def _weighted(plan: Plan, values: Table, weights: Table | None, asked: Any) -> tuple[Table, DType]:
+    """The values and any weights as one table, and the result's dtype."""
+    if weights is None:
+        return values, plan.dtypes([np.dtype(np.int64)], asked)[0]
+    column = weights.single(ndim=None)
+    if len(column.shape) != len(values.shape) or column.row_shape != values.shape[1:]:
+        raise ArgumentError(f"weights has shape {column.shape} and values {values.shape}: make them match")
+    (dtype,) = plan.dtypes([usual_result("sum", column.dtype)], asked)
+    return Table("values", (*values, column), plan.rows(values, weights)), dtype
+
+
+def _count_on_host(is_counted: Any, bins: Any, weights: Columns | None, length: int, dtype: DType) -> list[Columns]:
+    if weights is None:
+        return [(np.bincount(bins, minlength=length).astype(dtype),)]
+    totals = np.zeros(length, np.float64 if is_float(dtype) else np.uint64)
+    np.add.at(totals, bins, weights[0][is_counted].astype(totals.dtype))
+    return [(totals.astype(dtype),)]
 
 
 def _sum_types(weights: Column | None, result: DType) -> tuple[DType, DType]:

@@ -13,7 +13,7 @@ from poolalgo.planning.plan import Columns
 
 @dataclasses.dataclass(frozen=True)
 class HostOperator:
-    """`lift` makes accumulators, the other methods work on those, and `finish` makes the result."""
+    """`lift` makes accumulators, the other methods work along their first axis, and `finish` makes the result."""
 
     ufuncs: Sequence[np.ufunc]  # One for each column, or none with a function.
     function: Callable[..., Columns] | None
@@ -22,15 +22,14 @@ class HostOperator:
     dtypes: tuple[DType, ...]
 
     def lift(self, columns: Columns) -> Columns:
-        """Flat copies."""
-        return _cast([column.reshape(-1) for column in columns], self.accumulators)
+        return _cast(columns, self.accumulators)
 
     def finish(self, columns: Columns) -> Columns:
         return _cast(columns, self.dtypes)
 
-    def initial(self, count: int) -> Columns:
-        """`count` rows of the result for no items."""
-        return _cast([np.full(count, value) for value in self.init], self.accumulators)
+    def initial(self, *shape: int) -> Columns:
+        """Filled with the result for no items."""
+        return _cast([np.full(shape, value) for value in self.init], self.accumulators)
 
     def combine(self, earlier: Columns, later: Columns) -> Columns:
         if self.function:
@@ -52,7 +51,7 @@ class HostOperator:
 
     def reduce(self, columns: Columns, bounds: NDArray[Any], with_init: bool = True) -> Columns:
         """A total for each `bounds[i] : bounds[i + 1]`. The bounds must not decrease; an empty span gives `initial`."""
-        totals = self.initial(len(bounds) - 1)
+        totals = self.initial(len(bounds) - 1, *columns[0].shape[1:])
         filled = np.flatnonzero(np.diff(bounds))
         if len(filled):
             found = self._fold(_take(columns, slice(bounds[0], bounds[-1])), bounds[filled] - bounds[0])
@@ -69,6 +68,14 @@ class HostOperator:
             kept = ranks & 1 == 0
             columns, ranks = _take(columns, kept), ranks[kept] // 2
         return columns
+
+
+class HostMean(HostOperator):
+    def lift(self, columns: Columns) -> Columns:
+        return super().lift((*columns, np.ones(columns[0].shape)))
+
+    def finish(self, columns: Columns) -> Columns:
+        return super().finish(tuple(sums / columns[-1] for sums in columns[:-1]))
 
 
 def _precise(ufunc: np.ufunc, dtype: DType) -> DType:

@@ -29,6 +29,8 @@ COMBINE_MAX_BLOCKS_PER_SM = 8
 COMBINE_SLOTS = 1024
 MAX_FUSED_COLUMNS = 4
 
+_FIRST_AXIS = struct("first_axis", unused=0)
+
 # An op's `atomic` in C++, and the kinds of 4- and 8-byte numbers that have that instruction.
 _ATOMICS = {
     "sum": ("add", "iuf"),
@@ -66,12 +68,7 @@ def scatter(
     call = ArrayCall("scatter", stream)
     dtypes = call.table("out", out, STRIDED)
     call.table("indices", indices, COMPUTED)
-    scalars = tuple(values) if isinstance(getattr(values, "dtype", values), tuple) else (values,) * len(dtypes)
-    if scalars and all(is_scalar(value) or getattr(value, "ndim", None) == 0 for value in scalars):
-        for value in scalars:
-            call.scalar("values", value)
-    else:
-        call.table("values", values, COMPUTED)
+    take_values(call, values, len(dtypes))
     if op is None:
         return call.run(_scatter, out)
     name = op if isinstance(op, str) else None
@@ -86,16 +83,27 @@ def scatter(
     return call.run(_combine, out, name)
 
 
-class _Indices:
-    """Checked indices into `limit` rows, and the launches that go through them."""
+def take_values(call: ArrayCall, values: Any, columns: int) -> None:
+    """One table, or a scalar for each column."""
+    scalars = tuple(values) if isinstance(getattr(values, "dtype", values), tuple) else (values,) * columns
+    if scalars and all(is_scalar(value) or getattr(value, "ndim", None) == 0 for value in scalars):
+        for value in scalars:
+            call.scalar("values", value)
+    else:
+        call.table("values", values, COMPUTED)
 
-    def __init__(self, plan: Plan, rows: Length, column: Column, limit: Length) -> None:
+
+class Indices:
+    """Checked indices below `limit`, and the launches that go through them. `lines` is as in `index_list` in C++."""
+
+    def __init__(self, plan: Plan, rows: Length, column: Column, limit: Length, lines: Argument = _FIRST_AXIS) -> None:
         self._plan = plan
         per_row = math.prod(column.row_shape)
         self._most = rows.capacity * per_row
         items = plan.readable(Table("indices", (column.flat.bits,), rows), rows)
         members: dict[str, Any] = {"items": computed.reader(items), "sign_bit": sign_bit(column.dtype), "limit": limit}
-        self.argument = struct("index_list<{items}>", rows=rows, per_row=per_row, **members, faults=plan.faults())
+        members |= {"lines": lines, "faults": plan.faults()}
+        self.argument = struct("index_list<{items}, {lines}>", rows=rows, per_row=per_row, **members)
 
     def launch(self, function: str, items: int, **arguments: Passable) -> None:
         """A kernel that handles that many `items` for each index."""
@@ -135,7 +143,7 @@ def _gather(plan: Plan, table: Table, indices: Table) -> HostVersion:
     form = Form(table.dtypes, tuple(column.row_shape + c.row_shape for c in table), table.is_tuple)
     is_one_launch = table.is_narrow and len(table.columns) <= MAX_FUSED_COLUMNS
     result = plan.result(form, indices.length, over_any=[indices] if is_one_launch else [])
-    _Indices(plan, indices.length, column, table.length).move("gather", table, result)
+    Indices(plan, indices.length, column, table.length).move("gather", table, result)
 
     def on_host(note: Note, table: Any, indices: Any) -> Any:
         valid = valid_indices(note, indices[0], len(table[0]))
@@ -147,22 +155,29 @@ def _gather(plan: Plan, table: Table, indices: Table) -> HostVersion:
     return on_host
 
 
-def _begin_scatter(plan: Plan, out: Table, indices: Table, values: tuple[Any, ...]) -> tuple[Length, _Indices, Table]:
+def check_values(values: tuple[Any, ...], out: Table) -> None:
+    given = values[0].columns if isinstance(values[0], Table) else values
+    if len(given) != len(out.columns):
+        raise ArgumentError(
+            f"values has {len(given)} columns and {out.name} has {len(out.columns)}; give as many of each"
+        )
+    for source, target in zip(given, out, strict=True):
+        if isinstance(source, Column):
+            check_cast(out.name, source.dtype, target.dtype)
+
+
+def _begin_scatter(plan: Plan, out: Table, indices: Table, values: tuple[Any, ...]) -> tuple[Length, Indices, Table]:
     """Check the arguments. Returns the number of indices, those, and a result that starts as what `out` holds."""
     out.require_rows()
     column = indices.single(kinds="iu")
-    given = values[0].require_rows().columns if isinstance(values[0], Table) else values
-    if len(given) != len(out.columns):
-        raise ArgumentError(f"values has {len(given)} columns and out has {len(out.columns)}; give as many of each")
-    for source, target in zip(given, out, strict=True):
-        if isinstance(source, Column):
-            check_cast("out", source.dtype, target.dtype)
-            if source.row_shape != target.row_shape:
-                raise ArgumentError(f"values has shape {source.shape} and out {target.shape}; their rows must be alike")
+    check_values(values, out)
+    for source, target in zip(values[0].require_rows(), out, strict=True) if isinstance(values[0], Table) else ():
+        if source.row_shape != target.row_shape:
+            raise ArgumentError(f"values has shape {source.shape} and out {target.shape}; their rows must be alike")
     rows = plan.rows(indices, *values)
     result = plan.result(out.form, out.length, over=out)
     moves.move_table(plan, out.length, out, result)
-    return rows, _Indices(plan, rows, column, out.length), result
+    return rows, Indices(plan, rows, column, out.length), result
 
 
 def _sources(plan: Plan, rows: Length, values: tuple[Any, ...], dtypes: tuple[DType, ...]) -> list[Any]:
@@ -180,19 +195,23 @@ def _host_columns(note: Note, out: Any, indices: Any, values: Any) -> Iterator[t
         yield column.copy(), indices[0][valid], np.broadcast_to(source, valid.shape + column.shape[1:])[valid]
 
 
-def _scatter(plan: Plan, out: Table, indices: Table, *values: Any) -> HostVersion:
-    rows, places, result = _begin_scatter(plan, out, indices, values)
+def plan_scatter(plan: Plan, rows: Length, places: Indices, values: tuple[Any, ...], result: Table) -> None:
     sources = _sources(plan, rows, values, result.dtypes)
     if isinstance(values[0], Scalar):
         for scalar, column in zip(sources, result, strict=True):
             width = math.prod(column.row_shape)
             places.launch("scatter_scalar", width, width=_width(width), value=scalar, out=column)
-    else:
-        winners: Passable = Argument("u32*", (0,))
-        if len(sources) > 1 or not result.is_narrow:
-            winners = plan.scratch("u4" if rows.capacity <= 2**32 else "u8", out.length.capacity)
-            places.launch("scatter_claim", 1, winners=winners)
-        places.move("scatter", result.with_columns(sources), result, winners=winners)
+        return
+    winners: Passable = Argument("u32*", (0,))
+    if len(sources) > 1 or not result.is_narrow:
+        winners = plan.scratch("u4" if rows.capacity <= 2**32 else "u8", result.length.capacity)
+        places.launch("scatter_claim", 1, winners=winners)
+    places.move("scatter", result.with_columns(sources), result, winners=winners)
+
+
+def _scatter(plan: Plan, out: Table, indices: Table, *values: Any) -> HostVersion:
+    rows, places, result = _begin_scatter(plan, out, indices, values)
+    plan_scatter(plan, rows, places, values, result)
 
     def on_host(note: Note, out: Any, indices: Any, *values: Any) -> Any:
         columns = []
@@ -233,7 +252,7 @@ def _combine(plan: Plan, out: Table, indices: Table, *operands: Any) -> HostVers
 
 
 def _launch_combine(
-    plan: Plan, places: _Indices, source: Passable, totals: Column, function: Function, name: str | None
+    plan: Plan, places: Indices, source: Passable, totals: Column, function: Function, name: str | None
 ) -> None:
     if len(function.dtypes) != 1:
         raise ArgumentTypeError(f"op returns {len(function.dtypes)} values, and must return one")

@@ -14,18 +14,18 @@ def planner(plan, values, *taken):          # Operands, then `choice`; your own 
         return [host.finish(host.scan(host.lift(values)))]
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolalgo.algorithms.host_operators import HostOperator
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.algorithms.host_operators import HostMean, HostOperator
+from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.declarations import Argument, row, struct
 from poolalgo.backends.dtypes import DType, as_dtype, c_name, is_float, is_number, to_word
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import computed
-from poolalgo.planning.operands import Column, Function, Length, Scalar, Table, check_cast, number
+from poolalgo.planning.operands import Column, Function, Scalar, Table, check_cast, number
 from poolalgo.planning.plan import Plan
 
 # By the names that NumPy and `op_name` in C++ share.
@@ -38,6 +38,7 @@ UFUNCS = {
     "or": "bitwise_or",
     "xor": "bitwise_xor",
 }
+_COUNT = np.dtype(np.uint32)
 _ON_BOOLS = {"maximum": "bitwise_or", "minimum": "bitwise_and"}
 
 
@@ -58,12 +59,13 @@ def take_operator(
     out: Any = None,
     *,
     needs_init: bool = True,
+    names: Collection[str] = UFUNCS,
 ) -> Choice:
     """Give `call` the function, if any, and a scalar for each column of `init`. `out` is where the totals go."""
     if dtype is not None:
         name = f"{call.name}: dtype"
         dtype = tuple(as_dtype(each, name) for each in dtype) if isinstance(dtype, tuple) else as_dtype(dtype, name)
-    if isinstance(op, str) and op in UFUNCS:
+    if isinstance(op, str) and op in names:
         choice = Choice(op, dtype)
     elif callable(op):
         if init is None and needs_init:
@@ -81,7 +83,7 @@ def take_operator(
         choice = Choice(None, dtype)
     else:
         error = ArgumentError if isinstance(op, str) else ArgumentTypeError
-        raise error(f"{call.name}: op is {op!r:.40}; give one of {', '.join(UFUNCS)}, or a function of two values")
+        raise error(f"{call.name}: op is {op!r:.40}; give one of {', '.join(names)}, or a function of two values")
     if isinstance(init, tuple):
         if len(init) != len(dtypes) or any(item is None for item in init):
             raise ArgumentError(f"{call.name}: init must have a value for each of the {len(dtypes)} columns of values")
@@ -91,6 +93,12 @@ def take_operator(
         for _ in dtypes:
             call.scalar("init", init)
     return choice
+
+
+def part_of(out: Any, index: int) -> Any:
+    """Of the `out` of a call with two parts. None if it has no such part, which the call then refuses."""
+    parts = tuple(out) if isinstance(out.dtype if isinstance(out, Vector) else out, tuple) else ()
+    return parts[index] if len(parts) == 2 else None
 
 
 def take_combiner(call: ArrayCall, op: Any, parameters: tuple[Any, ...]) -> None:
@@ -108,7 +116,7 @@ class Operator:
     def __init__(self, plan: Plan, values: Table, taken: Sequence[Any], part: int = 0) -> None:
         self.name, asked = next(item for item in taken if isinstance(item, Choice))
         is_bitwise = self.name in ("and", "or", "xor")
-        values.require(ndim=(0, 1, 2), kinds="biu" if is_bitwise else "biuf")
+        values.require(ndim=None, kinds="biu" if is_bitwise else "biuf")
         self.dtypes = plan.dtypes([usual_result(self.name, dtype) for dtype in values.dtypes], asked, part)
         if is_bitwise and any(map(is_float, self.dtypes)):
             raise ArgumentTypeError(f"op={self.name!r} cannot give floats: make out or dtype an integer type")
@@ -141,14 +149,14 @@ class Operator:
     def reading(self, values: Table) -> Table:
         """`values` as the kernel takes them: unsigned, unless the conversion needs their sign."""
         columns = []
-        for column, into in zip(values, self.accumulators, strict=True):
+        for column, into in zip(values, self.accumulators, strict=False):
             only_bits = column.dtype.kind == "b" or (not is_float(into) and column.dtype.itemsize >= into.itemsize)
             columns.append(_retyped(column, _unsigned(column.dtype)) if only_bits else column)
         return values.with_columns(columns)
 
-    def tile_input(self, plan: Plan, values: Table, rows: Length) -> tuple[Argument, tuple[DType, ...]]:
-        """`values` for a single-pass kernel, and the dtypes that its tiles are cut to."""
-        values = plan.readable(self.reading(values), rows, in_tiles=True)
+    def tile_input(self, values: Table) -> tuple[Argument, tuple[DType, ...]]:
+        """Readable `values` for a single-pass kernel, and the dtypes that its tiles are cut to."""
+        values = self.reading(values)
         return computed.reader(values), computed.tiled_dtypes(values, self.accumulators)
 
     def writing(self, result: Table) -> Table:
@@ -175,6 +183,26 @@ class Operator:
     def _initial(self, index: int) -> Argument:
         dtype = self._kernel_type(self.dtypes[index])
         return self._init[index].as_type(dtype) if self._init else number(dtype, to_word(self._default_initial(index)))
+
+
+class Mean(Operator):
+    """`mean` in C++: sums, with one more accumulator that counts."""
+
+    def __init__(self, plan: Plan, values: Table, taken: Sequence[Any], part: int) -> None:
+        usual = [dtype if is_float(dtype) else np.dtype(np.float64) for dtype in values.require(ndim=None).dtypes]
+        dtypes = plan.dtypes(usual, taken[0].dtype, part)
+        counted = values.with_columns([*values, Column(_COUNT, (), None)])
+        super().__init__(plan, counted, [Choice("sum", (*map(computed_in, dtypes), _COUNT))])
+        self._sums, self.dtypes = super().argument, dtypes
+
+    @property
+    def argument(self) -> Argument:
+        return self._sums._replace(type=f"mean<{self._sums.type}>")
+
+    def on_host(self, taken: Sequence[Any]) -> HostOperator:
+        return HostMean(
+            [np.add] * len(self.accumulators), None, [0] * len(self.accumulators), self.accumulators, self.dtypes
+        )
 
 
 def usual_result(name: str | None, dtype: DType) -> DType:

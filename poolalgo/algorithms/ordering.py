@@ -23,6 +23,15 @@ def _constants(dtype: DType, descending: bool) -> tuple[int, int]:
     return flip, to_word(dtype.type(np.inf)) if is_float(dtype) else 0
 
 
+def last_key(dtype: DType, descending: bool, bits: int | None = None) -> int:
+    """The bits of a key that no other comes after, among those that keep a promise of `bits`."""
+    if is_float(dtype):
+        return to_word(dtype.type(-np.inf if descending else np.nan))
+    if bits is not None and bits < 8 * dtype.itemsize:
+        return 0 if descending else (1 << bits) - 1
+    return _constants(dtype, not descending)[0]
+
+
 def row_order(dtypes: Sequence[DType], descending: bool = False) -> Argument:
     """`row_order` in kernels/sorted_keys.cuh: a `key_order` for each column."""
     orders = row(*(key_order(dtype, descending) for dtype in dtypes))
@@ -41,3 +50,14 @@ def host_radix_keys(keys: NDArray[Any], descending: bool = False) -> NDArray[Any
             magnitude > infinity, ~unsigned(0), np.where(radix_keys & sign, infinity - magnitude, infinity + magnitude)
         )
     return radix_keys ^ flip
+
+
+def host_keys(columns: Sequence[NDArray[Any]], descending: bool = False) -> NDArray[Any]:
+    """One array that NumPy orders as kernels order the rows."""
+    radix_keys = [np.asarray(host_radix_keys(np.asarray(column), descending)) for column in columns]
+    return radix_keys[0] if len(radix_keys) == 1 else np.rec.fromarrays(radix_keys)
+
+
+def host_order(columns: Sequence[NDArray[Any]], descending: bool = False) -> NDArray[np.int64]:
+    """The stable order of the rows, along the last axis."""
+    return np.lexsort([host_radix_keys(column, descending) for column in reversed(columns)])

@@ -119,6 +119,8 @@ class Random:
             return draw(current.tracer, self._state, dtype, *own.values())
 
         call, columns = Call(name, stream), [parameters[at] for at in places]
+        if size is not None:
+            _require_within(name, columns, as_shape(size))
         if size is not None or not columns:
             columns.append(self._blank(call, size) if size is not None or out is None else out)
         return copy_with(ArrayCall(name, stream), mapped_with(call, one_row, columns), out)
@@ -135,3 +137,13 @@ class Random:
 
     def __setstate__(self, words: list[int]) -> None:
         self.state = np.array(words, np.uint64)
+
+
+def _require_within(name: str, parameters: list[Any], size: tuple[int, ...]) -> None:
+    """They may broadcast to `size`, but not it to them."""
+    for x in parameters:
+        shape = getattr(x, "shape", (1,) * getattr(x, "ndim", 1))
+        if len(shape) > len(size) or any(n not in (1, own) for n, own in zip(shape[::-1], size[::-1], strict=False)):
+            raise ArgumentError(
+                f"{name}: a parameter has shape {tuple(shape)}, which does not broadcast to size={size}"
+            )

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from poolalgo.algorithms import leading_axis
 from poolalgo.algorithms.index_types import index_dtype
-from poolalgo.algorithms.operators import Operator, take_operator
+from poolalgo.algorithms.leading_axis import Chunks
+from poolalgo.algorithms.operators import Operator, part_of, take_operator
 from poolalgo.algorithms.ordering import host_radix_keys, row_order
 from poolalgo.algorithms.scan import MAX_ITEMS, plan_from_heads, scan_on_host
-from poolalgo.algorithms.sort import plan_sort
 from poolalgo.algorithms.tiles import Tiling, count_dtype, single_pass
 from poolalgo.arrays.checks import flag
-from poolalgo.arrays.vector import ArrayCall, Vector
+from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType
 from poolalgo.dispatch.signature import COMPUTED
-from poolalgo.errors import ArgumentError
-from poolalgo.planning.operands import Form, Length, Table
+from poolalgo.planning.operands import Column, Form, Length, Table, or_null
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
@@ -38,9 +38,7 @@ def reduce_by_key(
     call = ArrayCall("reduce_by_key", stream)
     call.table("keys", keys)
     dtypes = call.table("values", values, COMPUTED)
-    parts = tuple(out) if isinstance(out.dtype if isinstance(out, Vector) else out, tuple) else ()
-    totals = parts[1] if len(parts) == 2 else None
-    choice = take_operator(call, values, dtypes, op, None, dtype, totals, needs_init=False)
+    choice = take_operator(call, values, dtypes, op, None, dtype, part_of(out, 1), needs_init=False)
     return call.run(_reduce_by_key, out, choice, parts=2)
 
 
@@ -68,75 +66,109 @@ def run_length_encode(values: Any, *, dtype: Any = None, out: Any = None, stream
     """Vectors `(values, counts)`, with a row for each run of consecutive equal values."""
     call = ArrayCall("run_length_encode", stream)
     call.table("values", values)
-    return call.run(_encode, out, True, dtype, parts=2)
-
-
-def unique(values: Any, *, return_counts: bool = False, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
-    """A Vector of the distinct values in ascending order; with `return_counts`, Vectors `(values, counts)`."""
-    counted = flag("unique: return_counts", return_counts)
-    if dtype is not None and not counted:
-        raise ArgumentError("unique: dtype is the type of the counts: pass return_counts=True, or leave dtype out")
-    call = ArrayCall("unique", stream)
-    call.table("values", values)
-    return call.run(_unique, out, counted, dtype, parts=1 + counted)
+    return call.run(_encode, out, dtype, parts=2)
 
 
 def _reduce_by_key(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostVersion:
-    rows = plan.rows(keys.require(), values.require())
-    op = Operator(plan, values, taken, part=1)
-    form = Form.of(*op.dtypes, is_tuple=values.is_tuple)
-    sink, (firsts, totals) = plan.dynamic_result(rows.capacity, keys.form, form, over=[keys, values])
-    source, dtypes = op.tile_input(plan, values, rows)
+    rows, op = plan.rows(keys.require(), values.require_rows()), Operator(plan, values, taken, part=1)
+    form = totals_form(op, values)
+    over = [] if form.row_shapes[0] else [keys, values]
+    sink, (firsts, totals) = plan.dynamic_result(rows.capacity, keys.form, form, over=over)
+    plan_reduce_runs(plan, rows, keys, op, values, firsts, totals, sink)
+    return lambda note, keys, values, *taken: reduce_runs_on_host(op, keys, values, taken)
+
+
+def totals_form(op: Operator, values: Table) -> Form:
+    return Form.of(*op.dtypes, row_shape=values.require_one_shape().shape[1:], is_tuple=values.is_tuple)
+
+
+def plan_reduce_runs(
+    plan: Plan,
+    rows: Length,
+    keys: Table,
+    op: Operator,
+    values: Table,
+    firsts: Table,
+    totals: Table,
+    sink: Argument,
+    order: Column | None = None,
+) -> None:
+    """Values with rows of several items may be in another `order` than the keys."""
+    values = plan.readable(values, rows, in_tiles=True)
+    if values.shape[1:]:
+        chunks = Chunks.split(plan, values, rows, order)
+        plan_number_runs(plan, rows, keys, chunks.owners)
+        plan_encode_runs(plan, rows, keys, firsts, None, sink)
+        return leading_axis.plan_split_totals(plan, chunks, op, values, totals)
+    source, dtypes = op.tile_input(values)
     loaded, staged = keys.dtypes + dtypes, keys.dtypes + op.accumulators
     launch = _kernel(plan, "reduce_runs", rows, loaded, staged, op.accumulators)
     launch(source=_heads(keys), op=op, values=source, keys_out=firsts.bits, totals=op.writing(totals), end=sink)
 
-    def on_host(note: Note, keys: Columns, values: Columns, *taken: Any) -> list[Columns]:
-        host, bounds = op.on_host(taken), _run_bounds(keys)
-        totals = host.reduce(host.lift(values), bounds, with_init=False)
-        return [tuple(column[bounds[:-1]] for column in keys), host.finish(totals)]
 
-    return on_host
+def reduce_runs_on_host(op: Operator, keys: Columns, values: Columns, taken: Sequence[Any]) -> list[Columns]:
+    host, bounds = op.on_host(taken), run_bounds(keys)
+    totals = host.reduce(host.lift(values), bounds, with_init=False)
+    return [tuple(column[bounds[:-1]] for column in keys), host.finish(totals)]
 
 
 def _scan_by_key(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostVersion:
     exclusive: bool = taken[-1]
-    rows = plan.rows(keys.require(), values.require())
-    op = Operator(plan, values, taken)
-    result = plan.result(Form.of(*op.dtypes, is_tuple=values.is_tuple), rows, over_any=[values])
-    plan_from_heads(plan, rows, op, values, result, _heads(keys), exclusive, keys.dtypes)
-    return lambda note, keys, values, *taken: [
-        scan_on_host(op, op.on_host(taken), values, _run_bounds(keys), exclusive)
-    ]
+    rows, op = plan.rows(keys.require(), values.require_rows()), Operator(plan, values, taken)
+    result = plan.result(totals_form(op, values), rows, over_any=[values])
+    values = plan.readable(values, rows, in_tiles=True)
+    if values.shape[1:]:
+        chunks = Chunks.split(plan, values, rows)
+        plan_number_runs(plan, rows, keys, chunks.owners)
+        leading_axis.plan_scan(plan, chunks, op, values, result, exclusive)
+    else:
+        plan_from_heads(plan, rows, 1, op, values, result, _heads(keys), exclusive, keys.dtypes)
+    return lambda note, keys, values, *taken: [scan_on_host(op, op.on_host(taken), values, run_bounds(keys), exclusive)]
 
 
-def _encode(plan: Plan, values: Table, counted: bool, asked: Any, keys: Table | None = None) -> HostVersion:
-    """The runs of `values`, or of `keys`, which earlier launches made of them."""
-    rows, keys = plan.rows(values.require()), keys or values
-    dtypes = [index_dtype(plan, asked, rows.capacity, part=1)] if counted else []
-    sink, (firsts, *lengths) = plan.dynamic_result(rows.capacity, values.form, *map(Form.of, dtypes), over=[values])
-    launch = _kernel(plan, "encode_runs", rows, keys.dtypes, (*keys.dtypes, _PLACE), [count_dtype(rows.capacity + 1)])
-    launch(source=_heads(keys), keys_out=firsts.bits, lengths=lengths[0].bits if counted else _NO_COLUMNS, end=sink)
+def _encode(plan: Plan, values: Table, asked: Any) -> HostVersion:
+    rows = values.require().length
+    dtype = index_dtype(plan, asked, rows.capacity, part=1)
+    sink, (firsts, lengths) = plan.dynamic_result(rows.capacity, values.form, Form.of(dtype), over=[values])
+    plan_encode_runs(plan, rows, values, firsts, lengths, sink)
 
     def on_host(note: Note, keys: Columns) -> list[Columns]:
-        bounds = _run_bounds(keys)
-        return [tuple(column[bounds[:-1]] for column in keys), *((np.diff(bounds).astype(dtype),) for dtype in dtypes)]
+        bounds = run_bounds(keys)
+        return [tuple(column[bounds[:-1]] for column in keys), (np.diff(bounds).astype(dtype),)]
 
     return on_host
 
 
-def _unique(plan: Plan, values: Table, counted: bool, asked: Any) -> HostVersion:
-    rows = plan.rows(values.require())
-    ordered = plan.scratch_table(values.form, rows)
-    with plan.scope():
-        plan_sort(plan, rows, values, ordered)
-    encode = _encode(plan, values, counted, asked, ordered)
+def plan_encode_runs(
+    plan: Plan, rows: Length, keys: Table, firsts: Table, lengths: Table | None, sink: Argument
+) -> None:
+    launch = _kernel(plan, "encode_runs", rows, keys.dtypes, (*keys.dtypes, _PLACE), [count_dtype(rows.capacity + 1)])
+    launch(source=_heads(keys), keys_out=firsts.bits, lengths=lengths.bits if lengths else _NO_COLUMNS, end=sink)
 
-    def on_host(note: Note, columns: Columns) -> Sequence[Columns]:
-        order = np.lexsort([host_radix_keys(column) for column in reversed(columns)])
-        return encode(note, tuple(column[order] for column in columns))
 
-    return on_host
+def plan_number_runs(
+    plan: Plan,
+    rows: Length,
+    keys: Table,
+    numbers: Column | None,
+    firsts: Table | None = None,
+    order: Column | None = None,
+) -> None:
+    """Write each row's run to `numbers`, and each run's first row to `firsts`. `order` has where the rows came from."""
+    items = min(STAGED_BYTES // (keys.row_bytes + 8), MAX_ITEMS)
+    tiling = Tiling.fitting(THREADS, MIN_BLOCKS_PER_SM, items, 16 // max(4, *(x.itemsize for x in keys.dtypes)))
+    launch = single_pass(plan, "runs.cuh", "number_runs", tiling, rows, [count_dtype(rows.capacity)])
+    targets = {
+        "numbers": or_null(numbers and numbers.flat.bits),
+        "firsts": or_null(firsts.columns[0].bits if firsts else None),
+    }
+    launch(
+        rows=rows,
+        source=_heads(keys),
+        order=or_null(order),
+        **targets,
+        capacity=firsts.length.capacity if firsts else 0,
+    )
 
 
 def _heads(keys: Table) -> Argument:
@@ -155,7 +187,7 @@ def _kernel(
     return functools.partial(single_pass(plan, "runs.cuh", function, tiling, extent, carried, AHEAD), rows=rows)
 
 
-def _run_bounds(keys: Columns) -> NDArray[np.int64]:
+def run_bounds(keys: Columns) -> NDArray[np.int64]:
     is_bound = np.ones(len(keys[0]) + 1, bool)
     is_bound[1:-1] = np.any([np.diff(host_radix_keys(column)) != 0 for column in keys], axis=0)
     return np.flatnonzero(is_bound)

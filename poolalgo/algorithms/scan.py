@@ -1,15 +1,17 @@
 """Prefix scans, whole or in segments, and offsets from counts."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from poolalgo.algorithms import leading_axis
+from poolalgo.algorithms.axes import Lines, take_axis
 from poolalgo.algorithms.host_operators import HostOperator
+from poolalgo.algorithms.leading_axis import Chunks
 from poolalgo.algorithms.operators import Operator, take_operator
-from poolalgo.algorithms.segments import Segments, find_segments
+from poolalgo.algorithms.segments import Segments
 from poolalgo.algorithms.tiles import Tiling, single_pass
 from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import ArrayCall
@@ -33,6 +35,7 @@ def scan(
     values: Any,
     op: Any = "sum",
     *,
+    axis: int | None = -1,
     exclusive: bool = False,
     init: Any = None,
     segments: Any = None,
@@ -40,15 +43,15 @@ def scan(
     out: Any = None,
     stream: Any = None,
 ) -> Any:
-    """Each item combined with `init` and those before it; with `exclusive`, without the item itself.
+    """Each item combined with `init` and those before it along `axis`; with `exclusive`, without the item itself.
 
-    The scan starts anew in each of `segments`, or in each row of a 2-D array.
+    The scan starts anew in each of `segments`.
     """
     call = ArrayCall("scan", stream)
     dtypes = call.table("values", values, COMPUTED)
     call.optional_table("segments", segments)
     choice = take_operator(call, values, dtypes, op, init, dtype, out)
-    return call.run(_scan, out, choice, flag("scan: exclusive", exclusive))
+    return call.run(_scan, out, choice, take_axis("scan", axis), flag("scan: exclusive", exclusive))
 
 
 def offsets(counts: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
@@ -59,26 +62,30 @@ def offsets(counts: Any, *, dtype: Any = None, out: Any = None, stream: Any = No
 
 
 def _scan(plan: Plan, values: Table, given: Table | None, *taken: Any) -> HostVersion:
-    exclusive: bool = taken[-1]
-    rows = plan.rows(values)
-    segments = find_segments(plan, values, given, rows)
-    op = Operator(plan, values, taken)
-    row_shape = values.columns[0].row_shape
-    result = plan.result(Form.of(*op.dtypes, row_shape=row_shape, is_tuple=values.is_tuple), rows, over_any=[values])
-    if segments is None:
-        source, loaded = op.tile_input(plan, values, rows)
-        tiling = _tiling(MIN_BLOCKS_PER_SM, loaded, op.accumulators, op.dtypes)
-        launch = single_pass(plan, "scan.cuh", "scan", tiling, rows, op.accumulators)
-        launch(rows=rows, op=op, input=source, out=op.writing(result), exclusive=exclusive)
-    else:
-        plan_from_heads(plan, rows, op, values, result, _heads(plan, segments), exclusive)
+    axis, exclusive = taken[-2:]
+    lines, op = Lines.along(plan, values, values.length, axis, given), Operator(plan, values, taken)
+    result = lines.result(Form.of(*op.dtypes, is_tuple=values.is_tuple), over_any=[values])
+    plan_scan(plan, op, values, lines, result, exclusive)
 
     def on_host(note: Note, columns: Columns, given: Columns | None, *taken: Any) -> list[Columns]:
-        bounds = segments.on_host(note, columns, given) if segments else np.array([0, len(columns[0])])
-        scanned = scan_on_host(op, op.on_host(taken), columns, bounds, exclusive)
-        return [tuple(column.reshape(columns[0].shape) for column in scanned)]
+        bounds = lines.host_bounds(note, columns[0].shape, given)
+        scanned = scan_on_host(op, op.on_host(taken), lines.host_items(columns), bounds, exclusive)
+        return [lines.host_put_back(scanned, columns[0].shape)]
 
     return on_host
+
+
+def plan_scan(plan: Plan, op: Operator, values: Table, lines: Lines, result: Table, exclusive: bool = False) -> None:
+    values = plan.readable(values, lines.rows, in_tiles=True)
+    if lines.inner != 1:
+        return leading_axis.plan_scan(plan, Chunks.of(lines), op, values, result, exclusive)
+    if segments := lines.segments():
+        width = 1 if segments.width is None else segments.width
+        return plan_from_heads(plan, segments.rows, width, op, values, result, _heads(plan, segments), exclusive)
+    source, loaded = op.tile_input(values)
+    tiling = _tiling(MIN_BLOCKS_PER_SM, loaded, op.accumulators, op.dtypes)
+    launch = single_pass(plan, "scan.cuh", "scan", tiling, lines.length, op.accumulators)
+    launch(rows=lines.length, op=op, input=source, out=op.writing(result), exclusive=exclusive)
 
 
 def _heads(plan: Plan, segments: Segments) -> Argument:
@@ -92,6 +99,7 @@ def _heads(plan: Plan, segments: Segments) -> Argument:
 def plan_from_heads(
     plan: Plan,
     rows: Length,
+    width: int,
     op: Operator,
     values: Table,
     result: Table,
@@ -99,9 +107,8 @@ def plan_from_heads(
     exclusive: bool,
     keys: Sequence[DType] = (),
 ) -> None:
-    """Scan all items of `values`, starting anew where `heads` (see kernels/heads.cuh), which loads `keys`, says."""
-    width = math.prod(values.columns[0].row_shape)
-    source, loaded = op.tile_input(plan, values, rows)
+    """Scan `width` items a row, starting anew where `heads` (see kernels/heads.cuh), which loads `keys`, says."""
+    source, loaded = op.tile_input(values)
     tiling = _tiling(SEGMENTED_BLOCKS_PER_SM, (*loaded, *keys), op.accumulators, op.dtypes)
     items, carried = Length(rows.capacity * width, rows.counts), [np.dtype(np.uint32), *op.accumulators]
     launch = single_pass(plan, "scan.cuh", "scan_segments", tiling, items, carried)
@@ -109,20 +116,20 @@ def plan_from_heads(
 
 
 def scan_on_host(op: Operator, host: HostOperator, columns: Columns, bounds: NDArray[Any], exclusive: bool) -> Columns:
-    """Flat columns, scanned within each `bounds[i] : bounds[i + 1]` and only converted outside."""
+    """The rows, scanned within each `bounds[i] : bounds[i + 1]` and only converted outside."""
     inside, sizes = slice(bounds[0], bounds[-1]), np.diff(bounds)
     heads = bounds[:-1][sizes > 0] - bounds[0]
     items = tuple(column[inside] for column in host.lift(columns))
-    initial = host.initial(len(heads))
+    initial = host.initial(len(heads), *columns[0].shape[1:])
     if op.has_init:
         for column, first in zip(items, host.combine(initial, tuple(column[heads] for column in items)), strict=True):
             column[heads] = first
     items = host.scan(items, np.arange(len(items[0])) - heads.repeat(sizes[sizes > 0]) if len(heads) > 1 else None)
     if exclusive:
-        items = tuple(np.roll(column, 1) for column in items)
+        items = tuple(np.roll(column, 1, axis=0) for column in items)
         for column, first in zip(items, initial, strict=True):
             column[heads] = first
-    results = host.finish(tuple(column.reshape(-1) for column in columns))
+    results = host.finish(columns)
     for result, column in zip(results, host.finish(items), strict=True):
         result[inside] = column
     return results

@@ -1,4 +1,4 @@
-"""The best k keys of an array, or of each of its rows. kernels/top_k.cuh explains the method."""
+"""The best k keys of an array, or of each of its lines. kernels/top_k.cuh explains the method."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from poolalgo.algorithms.axes import Axis, Lines, take_axis
 from poolalgo.algorithms.index_types import index_dtype
-from poolalgo.algorithms.ordering import host_radix_keys, key_order
-from poolalgo.algorithms.segments import find_segments
+from poolalgo.algorithms.ordering import host_order, key_order, last_key
+from poolalgo.algorithms.segments import Segments
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import flag, whole_number
 from poolalgo.arrays.vector import ArrayCall
@@ -29,15 +30,24 @@ MIN_SHORTLIST_GAIN = 4  # A shortlist must be this many times shorter than its r
 _MAX_LEVELS = 12  # As in `minima_tree`.
 
 
-def top_k(keys: Any, k: int, *, largest: bool = True, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
-    """`(keys, indices)` of the `k` largest or smallest keys: best first, ties by position; for 2-D keys, of each row.
+def top_k(
+    keys: Any,
+    k: int,
+    *,
+    axis: int | None = -1,
+    largest: bool = True,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """`(keys, indices)` of the `k` largest or smallest keys along `axis`: best first, ties by position.
 
     Fewer than `k` keys give what there is. `dtype` is that of the indices.
     """
     k, largest = whole_number("top_k: k", k), flag("top_k: largest", largest)
     call = ArrayCall("top_k", stream)
     call.table("keys", keys)
-    return call.run(_top_k, out, k, largest, dtype, parts=2)
+    return call.run(_top_k, out, k, take_axis("top_k", axis), largest, dtype, parts=2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,26 +66,39 @@ class _Rows:
         return plan.scratch(dtype, (self.rows.capacity, width))
 
 
-def _top_k(plan: Plan, keys: Table, wanted: int, largest: bool, asked: Any) -> HostVersion:
-    segments = find_segments(plan, keys.require(ndim=(1, 2)), None, keys.length)
-    if segments is None:
-        shape = _Rows(Length(1), keys.length, True)
+def _top_k(plan: Plan, keys: Table, wanted: int, axis: Axis, largest: bool, asked: Any) -> HostVersion:
+    lines = Lines.along(plan, keys.require(ndim=None), keys.length, axis)
+    if segments := lines.segments():
+        shape = _Rows(segments.rows, Length(lines.length.capacity), False)
     else:
-        shape = _Rows(keys.length, Length(segments.width or 0), False)
+        shape = _Rows(Length(1), lines.length, True)
     k = min(wanted, shape.width.capacity)
     dtype = index_dtype(plan, asked, shape.width.capacity - 1, 1)
-    row_shape = () if shape.is_flat else (k,)
-    forms = Form.of(*keys.dtypes, row_shape=row_shape, is_tuple=keys.is_tuple), Form.of(dtype, row_shape=row_shape)
-    capacity = k if shape.is_flat else shape.rows.capacity
-    sink, (best, positions) = plan.dynamic_result(capacity, *forms, is_vector=bool(keys.length.counts))
-    kind, indices = f"top_k_result<{{keys}}, u{8 * dtype.itemsize}>", positions.columns[0].flat.bits
-    result = struct(kind, keys=best.flat.bits, indices=indices, k=k, is_flat=shape.is_flat, to=sink)
+    forms, sink, length = (lines.item_form(keys), Form.of(dtype)), plan.sink(shape.rows.capacity), Length(k)
+    if lines.first:
+        results = [plan.result(lines.form(form, k), keys.length) for form in forms]
+    else:
+        to, results = plan.dynamic_result(
+            k, *(lines.form(form, k) for form in forms), is_vector=bool(keys.length.counts)
+        )
+        sink, length = to if shape.is_flat else sink, Length(k, results[0].length.counts)
+        if not shape.is_flat:
+            moves.commit(plan, lines.length.at_most(k), to)
+
+    items = lines.as_items(keys, [last_key(each, largest) for each in keys.dtypes])
+    best, positions = (lines.room_for(result, form, k) for result, form in zip(results, forms, strict=True))
+    kind, indices = f"top_k_result<{{keys}}, u{8 * dtype.itemsize}>", positions.columns[0].bits
+    result = struct(kind, keys=best.bits, indices=indices, k=k, is_flat=shape.is_flat, to=sink)
     is_for_a_block = k <= MAX_K_IN_A_BLOCK and len(keys.columns) == 1
-    (_choose_in_blocks if is_for_a_block else _choose_by_sorting)(plan, shape, keys.flat, k, largest, result)
+    (_choose_in_blocks if is_for_a_block else _choose_by_sorting)(plan, shape, items, k, largest, result)
+    for chosen, into in zip((best, positions), results, strict=True):
+        lines.put_back(chosen, into, length)
 
     def on_host(note: Note, keys: Columns) -> Sequence[Columns]:
-        order = np.lexsort([host_radix_keys(column, largest) for column in reversed(keys)])[..., :wanted]
-        return [tuple(np.take_along_axis(column, order, -1) for column in keys), (order.astype(dtype),)]
+        rows = list(map(lines.host_rows, keys))
+        order = host_order(rows, largest)[:, :wanted]
+        parts = [np.take_along_axis(column, order, 1) for column in rows], [order.astype(dtype)]
+        return [lines.host_put_back(tuple(x.ravel() for x in part), keys[0].shape, order.shape[1]) for part in parts]
 
     return on_host
 
@@ -155,8 +178,8 @@ def _sort(plan: Plan, shape: _Rows, keys: Sequence[Column], indices: Column | No
     rows, items, segments = shape.width, shape.width, None
     if not shape.is_flat:
         rows = Length(shape.rows.capacity)  # Rows past a Vector's count are sorted too, and never read.
-        matrix = Column(keys[0].dtype, (rows.capacity, shape.width.capacity), keys[0].address)
-        items, segments = Length(matrix.size), find_segments(plan, Table("keys", (matrix,), rows), None, rows)
+        segments = Segments.of_rows(plan, rows, shape.width.capacity)
+        items = Length(segments.items)
     table = Table("keys", tuple(column.flat for column in keys), items)
     into = Table("indices", (indices.flat,), items) if indices else None
     plan_sort(plan, rows, table, None if into else table, None, into, descending=descending, segments=segments)

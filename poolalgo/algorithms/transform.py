@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from poolalgo.arrays.vector import ArrayCall
+from poolalgo.backends.dtypes import DType
 from poolalgo.backends.faults import site
 from poolalgo.dispatch.call import Call
 from poolalgo.dispatch.lazy import Application, Mapped
@@ -11,14 +12,20 @@ from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions import trace
 from poolalgo.planning import moves
-from poolalgo.planning.operands import Form, Function, Table
+from poolalgo.planning.operands import Form, Function, Table, broadcast_row_shape
 from poolalgo.planning.plan import HostVersion, Plan
 
 
 def transform(fn: Callable[..., Any], *columns: Any, out: Any = None, stream: Any = None) -> Any:
-    """`fn` of each row, in one kernel; a tuple if `fn` returns one. `fn` has a parameter for each column."""
+    """`fn` of each row, in one kernel; a tuple if `fn` returns one. `fn` has a parameter for each column.
+
+    The columns broadcast, as in NumPy.
+    """
     call = ArrayCall("transform", stream)
-    call.function("fn", fn, _take_columns(call, columns))
+    dtypes: tuple[DType, ...] = ()
+    for index, column in enumerate(_unpacked(call, columns)):
+        dtypes += call.table(f"columns[{index}]", column, COMPUTED)
+    call.function("fn", fn, dtypes)
     return call.run(plan_transform, out)
 
 
@@ -29,30 +36,34 @@ def mapped(fn: Callable[..., Any], *columns: Any) -> Any:
 
 def mapped_with(call: Call, fn: Callable[..., Any], columns: Sequence[Any]) -> Mapped:
     """The call only checks the columns, and never runs."""
-    program, arguments = trace(fn, _take_columns(call, columns), f"{call.name}: fn")
-    first = columns[0][0] if isinstance(columns[0], tuple) else columns[0]
-    ndim = first.ndim if isinstance(first, Mapped) else len(call.signature[0][3][2])
-    application = Application(program, arguments, columns, site(call.name), ndim)
+    taken: list[tuple[DType, int]] = []
+    for index, column in enumerate(_unpacked(call, columns)):
+        call.table(f"columns[{index}]", column, COMPUTED)
+        taken += call.last_columns()
+    dtypes, ndims = zip(*taken, strict=True)
+    program, arguments = trace(fn, dtypes, f"{call.name}: fn")
+    application = Application(program, arguments, columns, site(call.name), max(ndims))
     return Mapped(application, range(len(program.dtypes)), program.is_tuple)
 
 
-def _take_columns(call: Call, columns: Sequence[Any]) -> tuple[Any, ...]:
+def _unpacked(call: Call, columns: Sequence[Any]) -> Sequence[Any]:
+    """Each member of a tuple as a table of its own, since they need not be equally long."""
     if not columns:
         raise ArgumentTypeError(f"{call.name} needs at least one column after fn")
-    dtypes: tuple[Any, ...] = ()
-    for index, column in enumerate(columns):
-        dtypes += call.table(f"columns[{index}]", column, COMPUTED)
-    return dtypes
+    if tuple not in map(type, columns):
+        return columns
+    return [x for column in columns for x in (zip(column) if type(column) is tuple and column else [column])]
 
 
 def plan_transform(plan: Plan, *operands: Any) -> HostVersion:
     tables: tuple[Table, ...] = operands[:-1]
     fn: Function = operands[-1]
-    rows = plan.rows(*tables)
-    inputs = Table("columns", tuple(column for table in tables for column in table), rows).require_one_shape()
-    shape, dtypes = inputs.columns[0].shape, plan.dtypes(fn.dtypes)
+    matched, columns = plan.row_tables(*tables), tuple(column for table in tables for column in table)
+    rows, row_shape = plan.rows(*matched), broadcast_row_shape("columns", [column.shape for column in columns])
+    shape, dtypes = (rows.capacity, *row_shape) if matched[0].shape else (), plan.dtypes(fn.dtypes)
+    inputs = plan.broadcast(Table("columns", columns, rows), shape)
     form = Form.of(*dtypes, row_shape=shape[1:], is_tuple=fn.program.is_tuple)
-    moves.store(plan, rows, plan.applied(fn, inputs, rows), plan.result(form, rows, over_any=tables, is_0d=not shape))
+    moves.store(plan, rows, plan.applied(fn, inputs, rows), plan.result(form, rows, over_any=[inputs], is_0d=not shape))
 
     def on_host(note: Any, *operands: Any) -> Any:
         values = operands[-1](*(column for table in operands[:-1] for column in table))

@@ -42,7 +42,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, stream: Any = None) 
     call = ArrayCall("full", stream)
     call.scalar("fill_value", fill_value)
     if dtype is None:
-        dtype = np.result_type(fill_value) if is_scalar(fill_value) else call.signature[0][3][0]
+        dtype = np.result_type(fill_value) if is_scalar(fill_value) else call.last_columns()[0][0]
     shape = as_shape(shape)
     call.length(shape[0] if shape else 1)
     return call.run(_full, None, shape[1:], not shape, as_dtype(dtype))

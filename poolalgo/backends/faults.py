@@ -28,6 +28,9 @@ class Fault(enum.IntEnum):
     BITS = 7
     REQUIRED = 8
     RANGE = 9
+    WEIGHTS = 10
+    NO_WEIGHT = 11
+    SHARE = 12
 
 
 _MESSAGES = {
@@ -42,6 +45,9 @@ _MESSAGES = {
     Fault.BITS: "a key needs {value} bits, and does not fit in bits={bound}; raise `bits` or leave it out",
     Fault.REQUIRED: "{text}",
     Fault.RANGE: "low is {value} and high is {bound}; the range must not be empty, and must fit the dtype",
+    Fault.WEIGHTS: "row {value} has a weight that is negative, NaN or infinite, or their sum overflows",
+    Fault.NO_WEIGHT: "row {value} has no weight above 0 to draw from",
+    Fault.SHARE: "p of row {value} is NaN, or lies outside 0..1",
 }
 
 _sites: dict[tuple[str, str, int], int] = {}

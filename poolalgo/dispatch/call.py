@@ -99,10 +99,20 @@ class Call:
     def function(self, name: str, fn: Any, parameters: tuple[Any, ...]) -> Program:
         """A function with one parameter for each dtype, or tuple of dtypes, in `parameters`."""
         program, arguments = trace(fn, parameters, f"{self.name}: {name}")
-        self.signature.append((FUNCTION, name, program, *self.take_arguments(name, arguments)))
+        self.traced(name, program, arguments)
         return program
 
-    def take_arguments(self, name: str, arguments: Sequence[Any]) -> list[Any]:
+    def traced(self, name: str, program: Program, arguments: Sequence[Any]) -> None:
+        self.signature.append((FUNCTION, name, program, *self._take_arguments(name, arguments)))
+
+    def last_columns(self) -> list[tuple[DType, int]]:
+        """The dtype and the number of axes of each column of the table, or the 0-d array, that was taken last."""
+        return [
+            (leaf[0], self.applications[leaf.number].ndim if type(leaf) is MappedLeaf else len(leaf[2]))
+            for leaf in self.signature[-1][3:]
+        ]
+
+    def _take_arguments(self, name: str, arguments: Sequence[Any]) -> list[Any]:
         """The leaves for a traced function's run-time arguments."""
         leaves: list[Any] = []
         for item in arguments:
@@ -186,7 +196,7 @@ class Call:
             columns: list[Any] = []
             for column in application.columns:
                 self._gather(name, column, columns, False)
-            definition = application.program, tuple(columns), tuple(self.take_arguments(name, application.arguments))
+            definition = application.program, tuple(columns), tuple(self._take_arguments(name, application.arguments))
             self.numbers.append(application.site)
         number = self.applications.index(application)
         for index in x._indices:

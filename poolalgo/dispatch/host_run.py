@@ -34,7 +34,7 @@ def run_on_host(plan: Plan, values: Any) -> None:
     parts = [result[:1] if isinstance(result, Truncated) else result for result in results]
     copies = [tuple(map(np.array, columns)) for columns in parts]
     for part in plan.results.parts:
-        if part.rows is not None and part.counters:
+        if part.rows is not None and part.counters and not part.rows.folded:
             _check(part.rows, values, note)
     committed: set[int] = set()
     for part, columns, result in zip(plan.results.parts, copies, results, strict=True):
@@ -96,7 +96,7 @@ class _Reader:
     def operand(self, operand: Any) -> Any:
         plan, values = self._plan, self._values
         if isinstance(operand, Table):
-            return self._columns(plan.tables[operand.name], _length(plan.lengths[operand.name], values))
+            return self._columns(given := plan.tables[operand.name], given, _length(plan.lengths[operand.name], values))
         if isinstance(operand, Function):
             return self._function(operand.program, operand.given)
         if isinstance(operand, Scalar) and operand.dtype is not None:
@@ -105,10 +105,10 @@ class _Reader:
             return self._column(plan.given[operand.source]).astype(operand.dtype)[()]
         return value_of(operand, values) if isinstance(operand, Size) else None
 
-    def _columns(self, given: Sequence[Given], rows: int | None = None) -> tuple[Any, ...]:
-        columns = list(map(self._column, given))
-        rows = min(len(np.atleast_1d(column)) for column in columns) if rows is None else rows
-        return tuple(column[:rows] if column.ndim else column for column in columns)
+    def _columns(self, given: Sequence[Given], matched: Sequence[Given], rows: int | None = None) -> tuple[Any, ...]:
+        """Those among `matched` are cut to `rows`, or else to the shortest."""
+        rows = min(len(np.atleast_1d(self._column(x))) for x in matched) if rows is None else rows
+        return tuple(self._column(x)[:rows] if x in matched and x.shape else self._column(x) for x in given)
 
     def _column(self, given: Given) -> Any:
         """Its valid rows."""
@@ -116,7 +116,8 @@ class _Reader:
             array = view(given, self._values)
             return array[: max(_word(given.counted.count, self._values).value, 0)] if given.counted else array
         if (formula := given.formula) not in self._mapped:
-            self._mapped[formula] = self._function(formula.program, formula.arguments)(*self._columns(formula.columns))
+            columns = self._columns(formula.columns, formula.row_columns)
+            self._mapped[formula] = self._function(formula.program, formula.arguments)(*columns)
         return self._mapped[formula][given.position]
 
     def _function(self, program: Program, given: Sequence[FunctionArgument]) -> Any:
@@ -126,7 +127,7 @@ class _Reader:
         def note(site: int, *fault: Any) -> None:
             faults.note(record, loop, site, turn, *fault)
 
-        return lambda *columns: program.evaluate(columns, arguments, note)
+        return lambda *columns: program.evaluate(np.broadcast_arrays(*columns), arguments, note)
 
     def _argument(self, given: FunctionArgument) -> Any:
         if isinstance(given, Drawn):

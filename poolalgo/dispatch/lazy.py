@@ -8,6 +8,7 @@ from poolalgo.backends.dtypes import DType
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions import Program
 from poolalgo.expressions.operands import Draw, Lookup
+from poolalgo.walks import reachable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,11 +23,7 @@ class Application:
 
     def with_inner(self) -> list["Application"]:
         """Itself, and those of the `mapped`s among its columns and arguments, at any depth."""
-        found = [self]
-        for application in found:  # It grows meanwhile.
-            inner = {x._application: None for x in application.inputs if isinstance(x, Mapped)}
-            found += [each for each in inner if each not in found]
-        return found
+        return reachable([self], lambda each: [x._application for x in each.inputs if isinstance(x, Mapped)])
 
     @property
     def inputs(self) -> list[Any]:

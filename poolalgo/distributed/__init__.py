@@ -7,7 +7,7 @@ _require("distributed", "dask")
 
 from poolalgo.distributed.plugin import PoolPlugin  # noqa: E402
 from poolalgo.distributed.selections import histogram, select, top_k  # noqa: E402
-from poolalgo.distributed.sorts import group_reduce, sort, sort_by_key  # noqa: E402
+from poolalgo.distributed.sorts import group_reduce, sort, sort_by_key, unique  # noqa: E402
 from poolalgo.distributed.stats import ClusterStats, cluster_stats  # noqa: E402
 
 __all__ = [
@@ -20,4 +20,5 @@ __all__ = [
     "sort",
     "sort_by_key",
     "top_k",
+    "unique",
 ]

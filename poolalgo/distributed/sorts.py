@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from poolalgo.algorithms import groups
 from poolalgo.algorithms import sort as local
 from poolalgo.algorithms.operators import UFUNCS, computed_in, usual_result
 from poolalgo.algorithms.runs import reduce_by_key
@@ -15,6 +18,8 @@ from poolalgo.distributed.inputs import align, shaped_like, take_columns
 from poolalgo.distributed.splitters import Order
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.expressions import trace
+
+_COUNT = np.dtype(np.int64)
 
 
 def sort(keys: Any, *, descending: bool = False) -> Any:
@@ -48,6 +53,18 @@ def group_reduce(keys: Any, values: Any, op: Any = "sum") -> tuple[Any, Any]:
     parts = [graph.add(_part_totals, order, op, is_tuple, dtypes, *bundles) for bundles in exchange(graph, order, runs)]
     results = graph.arrays(parts, forms_of(key_columns) + [(dtype, ()) for dtype in dtypes])
     return shaped_like(keys, results[: order.keys]), shaped_like(values, results[order.keys :])
+
+
+def unique(values: Any, *, return_counts: bool = False) -> Any:
+    """The distinct values, ascending; with `return_counts`, `(values, counts)`."""
+    columns, counted = take_columns("unique: values", values), flag("unique: return_counts", return_counts)
+    order = Order(len(columns), keeps_groups=True)
+    graph = TaskGraph("unique", align("unique", columns), order, counted)
+    runs = [graph.add(_chunk_distinct, counted, block) for block in graph.blocks()]
+    parts = [graph.add(_part_distinct, order, counted, *bundles) for bundles in exchange(graph, order, runs)]
+    results = graph.arrays(parts, forms_of(columns) + [(_COUNT, ())] * counted)
+    distinct = shaped_like(values, results[: order.keys])
+    return (distinct, results[-1]) if counted else distinct
 
 
 def _sort(name: str, keys: list[Any], values: list[Any], descending: Any) -> list[Any]:
@@ -90,11 +107,27 @@ def _part(order: Order, *bundles: Chunk) -> Chunk:
 
 
 def _chunk_totals(order: Order, op: Any, is_tuple: bool, dtypes: tuple[DType, ...], chunk: Chunk) -> Chunk:
-    columns = _sorted_in_pool(order, chunk)
-    values = columns[order.keys :] if is_tuple else columns[-1]
-    keys, totals = reduce_by_key(columns[: order.keys], values, op, dtype=dtypes if is_tuple else dtypes[0])
+    """A hash table adds in any order, so floats are sorted, and their totals are the same in every run."""
+    has_floats = any(map(is_float, dtypes))
+    columns = _sorted_in_pool(order, chunk) if has_floats else into_pool(chunk)
+    values, total = (
+        columns[order.keys :] if is_tuple else columns[-1],
+        reduce_by_key if has_floats else groups.group_reduce,
+    )
+    keys, totals = total(columns[: order.keys], values, op, dtype=dtypes if is_tuple else dtypes[0])
     return back_beside(chunk[0], [*keys, *(totals if is_tuple else [totals])])
 
 
 def _part_totals(order: Order, op: Any, is_tuple: bool, dtypes: tuple[DType, ...], *bundles: Chunk) -> Chunk:
     return _chunk_totals(order, op, is_tuple, dtypes, rows_of(bundles))
+
+
+def _chunk_distinct(counted: bool, chunk: Chunk) -> Chunk:
+    found = groups.unique(into_pool(chunk), return_counts=counted)
+    return back_beside(chunk[0], [*found[0], found[1]] if counted else found)
+
+
+def _part_distinct(order: Order, counted: bool, *bundles: Chunk) -> Chunk:
+    return (
+        _part_totals(order, "sum", False, (_COUNT,), *bundles) if counted else _chunk_distinct(False, rows_of(bundles))
+    )

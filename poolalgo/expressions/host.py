@@ -88,9 +88,7 @@ class _Rows:
         if op in CHECKS:
             return self._gather(*operands) if op == "gather" else self._check(*operands)
         if op in SEARCHES:
-            table, x = operands
-            common = object if is_mixed_64(table.dtype, x.dtype) else x.dtype if x.dtype.kind in "biuf" else "f4"
-            return np.searchsorted(table.astype(common, copy=False), x.astype(common), op.removeprefix("search_"))  # type: ignore[call-overload]
+            return _search(op, *operands)
         if op == "size":
             return np.array([len(operands[0])], dtype)
         return operands[0] if op in ("carried", "final") else compute(op, dtype, operands)
@@ -110,3 +108,11 @@ class _Rows:
 
     def _for_each_row(self, x: Array) -> Array:
         return np.broadcast_to(x, len(self.rows))
+
+
+def _search(op: str, table: Array, x: Array) -> Array:
+    common = object if is_mixed_64(table.dtype, x.dtype) else x.dtype if x.dtype.kind in "biuf" else "f4"
+    table, x, is_right = table.astype(common, copy=False), x.astype(common), "right" in op
+    if op.endswith("descending"):
+        return len(table) - np.searchsorted(table[::-1], x, "left" if is_right else "right")
+    return np.searchsorted(table, x, "right" if is_right else "left")

@@ -17,7 +17,7 @@ ARGUMENT_TYPES = {
 }
 CHECKS = frozenset({"check", "gather"})
 DRAWS = frozenset({"uniform", "normal", "exponential", "at_most"})
-SEARCHES = frozenset({"search_left", "search_right"})
+SEARCHES = frozenset(f"search_{side}{order}" for side in ("left", "right") for order in ("", "_descending"))
 
 
 class Instruction(NamedTuple):

@@ -23,10 +23,10 @@ def gather(tracer: Tracer, table: Any, index: Any) -> Any:
     return _item(tracer, _table(tracer, table), index, tag)
 
 
-def searchsorted(tracer: Tracer, table: Any, x: Any, side: str) -> Value:
+def searchsorted(tracer: Tracer, table: Any, x: Any, side: str, descending: bool) -> Value:
     keys, x = _table(tracer, table), tracer.convert(x)
     common = x.dtype if is_mixed_64(keys.dtype, x.dtype) else np.promote_types(keys.dtype, x.dtype)
-    return tracer.emit(f"search_{side}", _INDEX, keys, tracer.convert(x, common))
+    return tracer.emit(f"search_{side}{'_descending' * descending}", _INDEX, keys, tracer.convert(x, common))
 
 
 def interp(tracer: Tracer, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:

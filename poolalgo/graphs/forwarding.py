@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Sequence
+from typing import cast
 
 from poolalgo.backends.loops import Entry, overlap, works_of
 from poolalgo.graphs.carry import COPY
@@ -28,7 +29,7 @@ def forward_copies(entries: Sequence[Entry], visible: Collection[int]) -> list[E
 
 def _without(record: list[Entry], at: int, copy: Op, visible: Collection[int]) -> list[Entry] | None:
     """None if the copy has to stay."""
-    sources, targets = [x for x in copy.plan.tables["x"] if isinstance(x, Layout)], copy.plan.results.parts[0].layouts
+    sources, targets = cast(list[Layout], copy.plan.tables["x"]), copy.plan.results.parts[0].layouts
     moves = _moves(copy, sources, targets) if len(sources) == len(targets) else {}
     if not moves or any(span.start in visible for span in moves):
         return None

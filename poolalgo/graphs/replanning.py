@@ -72,7 +72,9 @@ class Arguments:
         self, program: Program, arguments: Sequence[FunctionArgument], columns: Sequence[Given], site: int
     ) -> Application:
         taken = [self.column(column) for column in columns]
-        return Application(program, self._function_arguments(program, arguments), taken, site, taken[0].ndim)
+        return Application(
+            program, self._function_arguments(program, arguments), taken, site, max(x.ndim for x in taken)
+        )
 
     def _function_arguments(self, program: Program, arguments: Sequence[FunctionArgument]) -> list[Any]:
         def argument(kind: str, x: FunctionArgument) -> Any:
@@ -94,8 +96,7 @@ class Arguments:
                 columns = tuple(self.column(item, bool(kind & COMPUTED)) for item in items)
                 call.table(name, columns if detail else columns[0], kind)
             elif kind == FUNCTION:
-                leaves = call.take_arguments(name, self._function_arguments(detail, items))
-                call.signature.append((FUNCTION, name, detail, *leaves))
+                call.traced(name, detail, self._function_arguments(detail, items))
             elif kind == SCALAR:
                 call.scalar(name, self.scalar(items[0]))
             elif kind == LENGTH:

@@ -8,32 +8,45 @@ from typing import NamedTuple
 
 from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType, c_name, is_float, is_number
-from poolalgo.expressions.program import COSTLY
-from poolalgo.planning.operands import Column, Function, Length, Table
+from poolalgo.backends.interface import Shape
+from poolalgo.expressions.program import COSTLY, Program
+from poolalgo.planning.operands import Column, Length, Table
+from poolalgo.walks import reachable
+
+
+class Broadcasting(NamedTuple):
+    """In place of a Program, for a node that has no inputs and loads each item from where it is."""
+
+    dtypes: tuple[DType, ...]
+    reads: Sequence[int] = ()
+    may_fault: bool = False
+    needs_real_rows: bool = True
+    cost: int = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Node:
-    """A function of each of some `rows`. Its inputs may be computed too."""
+    """A function of each item of some `rows`. Its inputs may be computed too."""
 
-    function: Function
+    function: Argument
+    program: Program | Broadcasting
     inputs: Sequence[Column]
+    shape: Shape
     rows: Length
     faults: Argument
 
     @property
     def outputs(self) -> tuple[Column, ...]:
-        shape = (self.rows.capacity, *self.inputs[0].row_shape)[: len(self.inputs[0].shape)]
-        return tuple(Column(dtype, shape, Output(self, index)) for index, dtype in enumerate(self.function.dtypes))
+        return tuple(Column(dtype, self.shape, Output(self, at)) for at, dtype in enumerate(self.program.dtypes))
 
     @functools.cached_property
     def may_fault(self) -> bool:
-        return self.function.program.may_fault or any(x.is_computed and x.address.node.may_fault for x in self.inputs)
+        return self.program.may_fault or any(x.is_computed and x.address.node.may_fault for x in self.inputs)
 
     @functools.cached_property
     def needed(self) -> list[Column]:
         """The inputs that it reads, and those whose faults must not be lost."""
-        reads = self.function.program.reads
+        reads = self.program.reads
         return [x for at, x in enumerate(self.inputs) if at in reads or (x.is_computed and x.address.node.may_fault)]
 
 
@@ -60,9 +73,7 @@ def nodes_of(columns: Iterable[Column]) -> list[Node]:
 
 def stored_of(columns: Iterable[Column]) -> list[Column]:
     """The columns in memory that those are made from, row by row."""
-    found = list(columns)
-    for column in found:  # It grows meanwhile.
-        found += [x for x in column.address.node.inputs if x not in found] if column.is_computed else ()
+    found = reachable(columns, lambda column: column.address.node.inputs if column.is_computed else ())
     return [column for column in found if not column.is_computed]
 
 
@@ -84,7 +95,7 @@ def tiled_dtypes(table: Table, totals: Sequence[DType]) -> tuple[DType, ...]:
 
 
 def is_costly(columns: Iterable[Column]) -> bool:
-    return sum(node.function.program.cost for node in nodes_of(columns)) >= COSTLY
+    return sum(node.program.cost for node in nodes_of(columns)) >= COSTLY
 
 
 def reader(table: Table, *, is_inlined: bool = False) -> Argument:
@@ -110,7 +121,7 @@ def reader(table: Table, *, is_inlined: bool = False) -> Argument:
 
     members: dict[str, Passable] = {f"c{index}": column for index, column in enumerate(stored)}
     members |= {f"f{index}": node.function for index, node in enumerate(nodes)}
-    types = [column.argument.type for column in stored] + [node.function.program.name for node in nodes]
+    types = [column.argument.type for column in stored] + [node.function.type for node in nodes]
     may_fault = any(node.may_fault for node in nodes)
     inlining = "__device__ __noinline__" if is_costly(table) and not is_inlined else "POOLALGO_DEVICE"
     lines = [
@@ -118,7 +129,7 @@ def reader(table: Table, *, is_inlined: bool = False) -> Argument:
         "  fault_log faults;" if may_fault else "",
         f"  using row_type = row<{', '.join(map(c_name, table.dtypes))}>;",
         f"  using stored_type = columns<{', '.join(c_name(column.dtype) for column in stored)}>;",
-        f"  static constexpr bool needs_real_rows = {sum(x.function.program.needs_real_rows for x in nodes)} > 0;",
+        f"  static constexpr bool needs_real_rows = {sum(x.program.needs_real_rows for x in nodes)} > 0;",
         f"  POOLALGO_DEVICE stored_type stored() const {{ return {{{', '.join([*members][: len(stored)])}}}; }}",
         "  POOLALGO_DEVICE row_type load(i64 index) const { return map(stored().load(index), index); }",
         f"  {inlining} row_type map(stored_type::row_type in, i64 index) const {{",

@@ -1,16 +1,20 @@
 """The part of a plan that takes inputs as kernels can read them, and matches their lengths."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from poolalgo.backends.declarations import Word
+from poolalgo.backends.declarations import Word, struct
+from poolalgo.backends.dtypes import c_name, is_number
+from poolalgo.backends.interface import Shape
 from poolalgo.errors import ArgumentError
-from poolalgo.expressions import Program
+from poolalgo.expressions import Program, trace
 from poolalgo.planning import computed, moves
-from poolalgo.planning.computed import Node
+from poolalgo.planning.computed import Broadcasting, Node
 from poolalgo.planning.launches import Counter, Launches
-from poolalgo.planning.layouts import Drawn, Formula, FunctionArgument, Given, Layout, layouts_of
+from poolalgo.planning.layouts import Drawn, Formula, FunctionArgument, Given, Layout, layouts_of, row_columns
 from poolalgo.planning.operands import Column, Function, Length, Table
+from poolalgo.planning.places import places, steps_within
 from poolalgo.planning.values import Ref
 
 MIN_COSTLY_TILED_ROWS = 1 << 20  # Fewer make too few tiles to fill the GPU, so it is quicker to store them first.
@@ -69,8 +73,30 @@ class Inputs(Launches):
 
     def applied(self, function: Function, inputs: Table, rows: Length) -> Table:
         """The function of each row, as computed columns."""
-        node = Node(function, self.readable(inputs, rows).columns, rows, self.faults(are_possible=False))
+        shape, faults = (rows.capacity, *inputs.shape[1:])[: len(inputs.shape)], self.faults(are_possible=False)
+        node = Node(function.argument, function.program, self.readable(inputs, rows).columns, shape, rows, faults)
         return Table(function.name, node.outputs, rows, function.program.is_tuple)
+
+    def mapped(self, fn: Callable[..., Any], inputs: Table) -> Table:
+        """The same for a planner's own function, which uses nothing but its parameters and numbers."""
+        program, words = trace(fn, inputs.dtypes, self.name)
+        return self.applied(Function(inputs.name, program, tuple(words), ()), inputs, inputs.length)
+
+    def broadcast(self, table: Table, shape: Shape) -> Table:
+        """The columns in that shape, which has the table's rows."""
+        return table.with_columns([self._broadcast(column, shape, table.length) for column in table])
+
+    def _broadcast(self, column: Column, shape: Shape, rows: Length) -> Column:
+        steps, dtype = steps_within(column.shape, shape), column.dtype
+        if len(column.shape) == len(shape) and steps == steps_within(shape, shape) and column.row_shape == shape[1:]:
+            return column
+        column = self._store(column) if column.is_computed else column
+        if not is_number(dtype):
+            strides = tuple(step * dtype.itemsize for step in steps)
+            moves.move(self, rows, Column(dtype, shape, column.address, strides), copy := self.scratch(dtype, shape))
+            return copy
+        function = struct(f"broadcast<{c_name(dtype)}, {{places}}>", items=column, places=places(shape, steps))
+        return Node(function, Broadcasting((dtype,)), (), shape, rows, self.faults(are_possible=False)).outputs[0]
 
     def readable(self, table: Table, rows: Length, *, in_tiles: bool = False, skips_rows: bool = False) -> Table:
         """The table for a kernel that reads `rows` of it. It is stored if a fault in another row could be lost."""
@@ -94,9 +120,11 @@ class Inputs(Launches):
 
     def _node(self, formula: Formula) -> Node:
         if formula not in self._nodes:
-            reads = formula.program.reads
-            columns = tuple(self.take_column(x, at not in reads, True) for at, x in enumerate(formula.columns))
-            inputs = Table("mapped", columns, self._join(layouts_of(formula.columns))).require_one_shape()
+            unread = [at not in formula.program.reads and is_number(x.dtype) for at, x in enumerate(formula.columns)]
+            columns = tuple(self.take_column(x, skip, True) for x, skip in zip(formula.columns, unread, strict=True))
+            inputs = self.broadcast(
+                Table("mapped", columns, self._join(layouts_of(formula.row_columns))), formula.shape
+            )
             function = self.take_function("mapped", formula.program, formula.arguments)
             self._nodes[formula] = self.applied(function, inputs, inputs.length).columns[0].address.node
             if inputs.length.counts:
@@ -111,6 +139,24 @@ class Inputs(Launches):
         rows = self._join(layouts_of([given for name in names for given in self.tables[name]]))
         self.lengths |= dict.fromkeys(names, rows)
         return rows
+
+    def row_tables(self, *tables: Table) -> list[Table]:
+        """Of tables that broadcast, those that match row by row."""
+        columns = row_columns([given for table in tables for given in self.tables[table.name]])
+        return [table for table in tables if self.tables[table.name][0] in columns]
+
+    def scaled(self, rows: Length, factor: int) -> Length:
+        """So many items for each row."""
+        if factor == 1 or not rows.counts:
+            return rows if factor == 1 else Length(rows.capacity * factor)
+        items, sink = self.scratch_length(rows.capacity * factor)
+        moves.commit(self, rows, sink, factor)
+        return Length(items.capacity, rows.counts, items.counts)
+
+    def flattened(self, table: Table, rows: Length) -> Table:
+        """All items of those rows, of columns of one shape, as rows."""
+        items = self.scaled(rows, math.prod(table.require_one_shape().shape[1:]))
+        return Table(table.name, tuple(column.flat for column in table), items, table.is_tuple)
 
     def _join(self, layouts: Sequence[Layout]) -> Length:
         counts = tuple(dict.fromkeys(layout.counted.count for layout in layouts if layout.counted))

@@ -1,6 +1,7 @@
 """Arrays as the caller gave them, strides and all."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import span
 from poolalgo.backends.interface import Shape, Values
+from poolalgo.errors import ArgumentError
 from poolalgo.expressions import Program
-from poolalgo.planning.operands import WORD_SIZES, Column
+from poolalgo.planning.operands import WORD_SIZES, Column, broadcast_row_shape, contiguous_strides
 from poolalgo.planning.values import Ref, value_of
+from poolalgo.walks import reachable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,10 +26,6 @@ class Counted:
     width: int  # How many columns share the count.
     raises: bool
     keeps_dropped: bool | None = None  # As `out`. None: if the call reads this Vector too.
-
-
-def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,12 +85,29 @@ class Formula:
     arguments: list["FunctionArgument"]
     site: Ref
 
+    @functools.cached_property
+    def row_columns(self) -> list["Given"]:
+        return row_columns(self.columns)
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        rows = min(column.shape[:1] for column in self.row_columns)
+        return *rows, *broadcast_row_shape("mapped", [column.shape for column in self.columns])
+
 
 class Mapping(NamedTuple):
     """One column of a `mapped`."""
 
     formula: Formula
     position: int
+
+    @property
+    def dtype(self) -> DType:
+        return self.formula.program.dtypes[self.position]
+
+    @property
+    def shape(self) -> Shape:
+        return self.formula.shape
 
 
 class Drawn(NamedTuple):
@@ -107,10 +123,23 @@ FunctionArgument = Ref | Given | Drawn  # A scalar's bits, a 0-d array or a tabl
 
 def layouts_of(columns: Sequence[Given]) -> list[Layout]:
     """The arrays whose rows they are made from."""
-    found = list(columns)
-    for column in found:  # It grows meanwhile.
-        found += [x for x in column.formula.columns if x not in found] if isinstance(column, Mapping) else ()
+    found = reachable(columns, lambda x: x.formula.row_columns if isinstance(x, Mapping) else ())
     return [column for column in found if isinstance(column, Layout)]
+
+
+def row_columns(columns: Sequence[Given]) -> list[Given]:
+    """Of columns that broadcast, those that match row by row. All rows get the same items of the others."""
+    ndim = max(len(column.shape) for column in columns)
+    vectors = [column for column in columns if any(layout.counted for layout in layouts_of([column]))]
+    if short := [column for column in vectors if len(column.shape) < ndim]:
+        raise ArgumentError(
+            f"a Vector of shape {short[0].shape} cannot broadcast to {ndim} axes, since its rows must stay the first: "
+            "give it the others, as in Vector.wrap(v.data[:, None], v.count)"
+        )
+    full = [column for column in columns if len(column.shape) == ndim]
+    if all(column.shape[:1] == full[0].shape[:1] for column in full):
+        return full
+    return [column for column in full if column in vectors or column.shape[0] != 1]
 
 
 class Arrays(NamedTuple):

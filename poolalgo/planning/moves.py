@@ -4,17 +4,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from poolalgo.backends.declarations import struct
+import numpy as np
+
+from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import computed
 from poolalgo.planning.launches import Launches
-from poolalgo.planning.layouts import contiguous_strides
-from poolalgo.planning.operands import Column, Length, Scalar, Table
+from poolalgo.planning.operands import WORD_SIZES, Column, Length, Scalar, Table
 
 THREADS = 256
 UNLOADED_TURNS = 8
 MAX_AXES = 8
+LOG_TILE = 11  # Of the items that a block transposes at once.
+MIN_TILED_ITEMS = 256  # Of each of many matrices.
 
 
 def move(plan: Launches, rows: Length, source: Column, target: Column, after: Length | None = None) -> None:
@@ -27,7 +30,7 @@ def move(plan: Launches, rows: Length, source: Column, target: Column, after: Le
         return launch(rows=rows, row_bytes=source.row_bytes, source=source.raw, target=target.raw, place=place)
     if len(source.shape) > MAX_AXES:
         raise ArgumentError(f"a strided array has {len(source.shape)} axes, and the most is {MAX_AXES}: reshape it")
-    numbers = {"extent": source.shape, "source": _strides(source), "target": _strides(target)}
+    numbers = {"extent": source.shape, "source": source.byte_strides, "target": target.byte_strides}
     padded: dict[str, Any] = {name: [*each, *[0] * MAX_AXES][:MAX_AXES] for name, each in numbers.items()}
     axes = struct("strided_axes", item_bytes=source.dtype.itemsize, rank=max(len(source.shape), 1), **padded)
     launch = _kernel(plan, "copy_strided", rows.capacity * math.prod(source.row_shape), 1)
@@ -37,6 +40,26 @@ def move(plan: Launches, rows: Length, source: Column, target: Column, after: Le
 def move_table(plan: Launches, rows: Length, source: Table, target: Table) -> None:
     for column, into in zip(source, target, strict=True):
         move(plan, rows, column, into)
+
+
+def transpose(
+    plan: Launches, count: Length, rows: Length, columns: Length, source: Column, target: Column, padding: int = 0
+) -> None:
+    """Of `count` matrices, whose items are the rows of `source`. A row past the count has the bits `padding`."""
+    height, width, size = rows.capacity, columns.capacity, source.row_bytes
+    word = np.dtype(f"u{math.gcd(source.dtype.itemsize, 8) if size not in WORD_SIZES else size}")
+    if not source.size:
+        return
+    if count.capacity > 1 and height * width < MIN_TILED_ITEMS:
+        shape = count.capacity, int(width), int(height), size // word.itemsize
+        strides = int(height * width * size), size, int(width * size), word.itemsize
+        return move(plan, count, Column(word, shape, source.address, strides), Column(word, shape, target.address))
+    log_width = min(max(width - 1, 1).bit_length(), max(LOG_TILE - max(height - 1, 1).bit_length(), 5))
+    tiles = count.capacity * -(-width >> log_width) * -(-height >> LOG_TILE - log_width)
+    launch = plan.kernel("transpose.cuh", "transpose", tiles * (size // word.itemsize), THREADS, [THREADS, LOG_TILE], 4)
+    sides = {"source": Column(word, (), source.address), "target": Column(word, (), target.address)}
+    shapes: dict[str, Any] = {"count": count, "rows": rows, "columns": columns, "item_words": size // word.itemsize}
+    launch(**shapes, log_width=log_width, padding=padding, **sides)
 
 
 def take(plan: Launches, rows: Length, source: Table, indices: Column, target: Table) -> None:
@@ -76,11 +99,8 @@ def converted(plan: Launches, rows: Length, column: Column, dtype: DType) -> Col
     return copy
 
 
-def signs(plan: Launches, rows: Length, column: Column) -> Column:
-    """In scratch, a byte for each item of a contiguous column: 0 if it is negative, and else 1."""
-    width, marks = math.prod(column.row_shape), plan.scratch("u1", (rows.capacity, *column.row_shape))
-    _kernel(plan, "mark_signs", rows.capacity * width, 4)(rows=rows, width=width, source=column, target=marks)
-    return marks
+def commit(plan: Launches, rows: Length, sink: Argument, factor: int = 1) -> None:
+    plan.kernel("move.cuh", "commit_product", 1, 1)(rows=rows, factor=factor, to=sink)
 
 
 def clear(plan: Launches, column: Column) -> None:
@@ -106,7 +126,3 @@ def _kernel(plan: Launches, function: str, items: int, per_thread: int) -> Calla
 
 def _is_same(source: Column, target: Column) -> bool:
     return source.address == target.address and source.strides == target.strides
-
-
-def _strides(column: Column) -> tuple[int, ...]:
-    return column.strides or contiguous_strides(column.shape, column.dtype.itemsize)

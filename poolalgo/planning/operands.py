@@ -17,13 +17,26 @@ from poolalgo.planning.values import Ref
 WORD_SIZES = (1, 2, 4, 8)
 
 
+def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+
+
+def broadcast_row_shape(name: str, shapes: Sequence[Shape]) -> Shape:
+    """Their common shape, by NumPy's rules, without its first axis."""
+    ndim = max(map(len, shapes))
+    try:
+        return np.broadcast_shapes(*(tuple(map(int, shape[len(shape) == ndim :])) for shape in shapes))
+    except ValueError:
+        raise ArgumentError(f"{name} has shapes {list(shapes)}, which do not broadcast to one") from None
+
+
 @dataclasses.dataclass(frozen=True)
 class Length:
     """A number of rows: `capacity`, or the least of that and some counts on the device. `length` in C++."""
 
     capacity: int = dataclasses.field(hash=False)  # It may be a Size.
     counts: tuple[Ref, ...] = ()
-    folded: tuple[Ref, ...] = ()  # At most two counts that stand for more.
+    folded: tuple[Ref, ...] = ()  # At most two counts that kernels read instead: the least of more, or a multiple.
 
     @property
     def argument(self) -> Argument:
@@ -68,6 +81,10 @@ class Column:
         return math.prod(self.shape)
 
     @property
+    def byte_strides(self) -> Shape:
+        return self.strides or contiguous_strides(self.shape, self.dtype.itemsize)
+
+    @property
     def argument(self) -> Argument:
         return Argument(f"{c_name(self.dtype)}*", (self.address,))
 
@@ -83,16 +100,18 @@ class Column:
 
     @property
     def flat(self) -> "Column":
-        return Column(self.dtype, (self.size,), self.address)
+        return self.reshaped(self.size)
 
-    @property
-    def with_axes_joined(self) -> "Column":
-        """The first two axes as one."""
-        return Column(self.dtype, (self.shape[0] * self.shape[1], *self.shape[2:]), self.address)
+    def reshaped(self, *shape: int) -> "Column":
+        return Column(self.dtype, shape, self.address)
 
     def rows_from(self, start: int) -> "Column":
         shape = (self.capacity - start, *self.row_shape)
         return Column(self.dtype, shape, self.address.plus(start * self.row_bytes))
+
+
+def or_null(column: Column | None) -> Argument:
+    return column.argument if column else Argument("u32*", (0,))
 
 
 class Form(NamedTuple):
@@ -124,6 +143,11 @@ class Table:
         return tuple(column.dtype for column in self)
 
     @property
+    def shape(self) -> Shape:
+        """That of its first column."""
+        return self.columns[0].shape
+
+    @property
     def form(self) -> Form:
         return Form(self.dtypes, tuple(column.row_shape for column in self), self.is_tuple)
 
@@ -152,10 +176,10 @@ class Table:
     def with_columns(self, columns: Sequence[Column]) -> "Table":
         return dataclasses.replace(self, columns=tuple(columns))
 
-    def require(self, *, ndim: Sequence[int] = (1,), kinds: str | None = "biuf") -> "Table":
-        """Refuse other ranks, and dtypes outside `kinds` ("f" takes in bfloat16; None is any dtype)."""
+    def require(self, *, ndim: Sequence[int] | None = (1,), kinds: str | None = "biuf") -> "Table":
+        """Refuse other ranks, and dtypes outside `kinds` ("f" takes in bfloat16). None allows any."""
         for column in self:
-            if len(column.shape) not in ndim:
+            if ndim is not None and len(column.shape) not in ndim:
                 ranks = " or ".join(f"{rank}-D" for rank in ndim)
                 raise ArgumentError(f"{self.name} has shape {column.shape}, and must be {ranks}: reshape or ravel it")
             kind = "f" if is_float(column.dtype) else column.dtype.kind
@@ -177,7 +201,7 @@ class Table:
             raise ArgumentError(f"{self.name} is 0-d, so it has no rows: reshape it to (1,)")
         return self
 
-    def single(self, *, ndim: Sequence[int] = (1,), kinds: str | None = "biuf") -> Column:
+    def single(self, *, ndim: Sequence[int] | None = (1,), kinds: str | None = "biuf") -> Column:
         """The one column of an argument that cannot be a tuple."""
         if len(self.columns) != 1:
             raise ArgumentTypeError(f"{self.name} has {len(self.columns)} columns, and must be one array or Vector")

@@ -9,8 +9,8 @@ from poolalgo.backends.interface import Shape
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import moves
 from poolalgo.planning.launches import Counter, Launches
-from poolalgo.planning.layouts import Counted, Layout, contiguous_strides
-from poolalgo.planning.operands import Column, Form, Length, Table
+from poolalgo.planning.layouts import Counted, Layout
+from poolalgo.planning.operands import Column, Form, Length, Table, contiguous_strides
 from poolalgo.planning.values import Ref
 from poolalgo.storage import HEADER_BYTES
 

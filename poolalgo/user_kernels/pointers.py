@@ -5,7 +5,8 @@ import math
 from poolalgo.backends.declarations import Argument, Word, struct
 from poolalgo.backends.dtypes import is_number
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.planning.layouts import Counted, Layout, contiguous_strides
+from poolalgo.planning.layouts import Counted, Layout
+from poolalgo.planning.operands import contiguous_strides
 from poolalgo.user_kernels.signature import OTHER, POINTER, TUPLE, VECTOR, Item, Parameter
 from poolalgo.user_kernels.values import is_same_kind
 

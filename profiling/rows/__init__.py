@@ -2,8 +2,11 @@
 
 from profiling.model import Row
 from profiling.rows import (
+    axes,
+    choices,
     control,
     functions,
+    groups,
     kernels,
     limits,
     loops,
@@ -17,7 +20,7 @@ from profiling.rows import (
     transport,
 )
 
-_ALGORITHMS = sums, sorts, segments, selections, moves, functions, kernels
+_ALGORITHMS = sums, sorts, segments, axes, groups, choices, selections, moves, functions, kernels
 _PROGRAMS = loops, solvers, transport, control, overheads, limits
 
 ROWS: dict[str, Row] = {row.name: row for module in (*_ALGORITHMS, *_PROGRAMS) for row in module.ROWS}

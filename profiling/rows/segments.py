@@ -74,7 +74,7 @@ def argmax_rows(n: int = LARGE, length: int = 1024) -> Case:
 
 def sums_before(values: Array) -> Array:
     """The sum of the first i items, for i from 0 to their number."""
-    return cupy.concatenate([cupy.zeros(1, values.dtype), cupy.cumsum(values)])
+    return cupy.concatenate([cupy.zeros_like(values[:1]), cupy.cumsum(values, axis=0)])
 
 
 def reduce_segments(n: int = LARGE) -> Case:

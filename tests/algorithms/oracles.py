@@ -39,6 +39,10 @@ def in_segments(scan, x, bounds):
     return result
 
 
+def by_column(function, rows):
+    return np.stack([function(column) for column in rows.T], 1)
+
+
 def sums_before(x):
     return np.concatenate([np.full_like(x, 7, shape=1), x]).cumsum(dtype=x.dtype)[:-1]
 

@@ -37,7 +37,32 @@ def counts(x, *arguments):
     return np.histogram(x.astype({"bfloat16": "f4", "bool": "u1"}.get(x.dtype.name, x.dtype)), *arguments)[0]
 
 
+def samples_and_weights(rng, n, dtype):
+    return samples(rng, 2 * n, "f4").reshape(n, 2), rng.integers(-9, 9, (n, 2)).astype(dtype)
+
+
+EDGES = np.array([0, 1, 1, 50.5, 100], "f4")
+
 CASES = [
+    Case(
+        "histogram_weights",
+        lambda x, weights, **options: pa.histogram(x, 7, (0, 100), weights=weights, **options),
+        samples_and_weights,
+        lambda x, weights: np.histogram(x, 7, (0, 100), weights=weights)[0],
+        dtypes=("f4", "i8"),
+        thresholds=(BLOCK_ITEMS // 2,),
+        rows=(0, 1),
+        compare="values",
+    ),
+    Case(
+        "histogram_edges_weights",
+        lambda x, weights, edges, **options: pa.histogram(x, edges, weights=weights, **options),
+        lambda rng, n, dtype: (*samples_and_weights(rng, n, dtype), EDGES),
+        lambda x, weights, edges: np.histogram(x, edges, weights=weights)[0],
+        dtypes=("f8",),
+        rows=(0, 1),
+        compare="values",
+    ),
     Case(
         "bincount",
         lambda x, **options: pa.bincount(x, 100, **options),
@@ -254,3 +279,8 @@ def test_past_four_billion_items(pool):
     x[n - 1 :] = 2
     assert pa.to_host(pa.bincount(x, 3)).tolist() == [0, n - 1, 1]
     assert histogram(x, 2, (0, 3)).tolist() == [n - 1, 1]
+
+
+def test_weights_have_the_shape_of_the_values(pool):
+    with pytest.raises(pa.ArgumentError, match="make them match"):
+        pa.histogram(pa.zeros((4, 2)), 3, (0, 1), weights=pa.zeros(4))

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.algorithms import merge
+from poolalgo.algorithms import merge, searchsorted
 from tests.algorithms import data
 from tests.algorithms.oracles import in_order, ranks, stable_order
 from tests.algorithms.shared import Case, each, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
-TILE = merge.MERGE_THREADS * merge.MERGE_ITEMS[4]
+TILE = merge.THREADS * merge.ITEMS[4]
 
 
 def joined(a, b):
@@ -76,9 +76,18 @@ CASES = [
         table_and_queries,
         searched,
         dtypes=("i8", *data.NUMBERS[:2], *data.NUMBERS[3:]),
-        thresholds=(merge.SEARCH_THREADS * merge.SEARCH_ITEMS,),
+        thresholds=(searchsorted.THREADS * searchsorted.ITEMS,),
         rows=(1, 0),
         matched=False,
+        in_place=lambda keys, queries: queries,
+    ),
+    Case(
+        "searchsorted-rows-descending",
+        lambda keys, queries, **options: pa.searchsorted(keys, queries, side="right", descending=True, **options),
+        lambda rng, n, dtype: (-np.sort(rng.integers(-9, 9, (n, 11))).astype(dtype), rng.integers(-11, 11, (n, 3))),
+        lambda keys, queries: (keys[:, None, :] >= queries[:, :, None]).sum(2),
+        dtypes=("i8", "f4"),
+        rows=(0, 1),
         in_place=lambda keys, queries: queries,
     ),
 ]
@@ -186,3 +195,30 @@ def test_past_32_bits(pool):
     assert pa.to_host(result[-6:]).tolist() == [2, 3, 4, 4, 4, 5]
     counts = pa.scatter(1, result, out=pa.zeros(6, "i8"), op="sum")
     assert pa.to_host(counts).tolist() == [0, 1, n - 3, 1, 3, 1]
+
+
+def test_a_number_as_the_query(pool):
+    keys = np.array([0.1, 0.1, 3, 2**60], "f4")
+    for query in (0.1, np.float32(0.1), 3, True, -np.inf, np.nan, 2**63):
+        for side in ("left", "right"):
+            assert_same(pa.to_host(pa.searchsorted(pa.asarray(keys), query, side=side)), keys.searchsorted(query, side))
+    assert pa.to_host(pa.searchsorted(pa.asarray(2**60 + np.arange(50, dtype="u8")), 2**60 + 17)) == 17
+    assert pa.to_host(pa.searchsorted((pa.zeros(5), pa.arange(5)), (0, 3))) == 3
+    with pytest.raises(pa.ArgumentError, match="over 64 bits"):
+        pa.searchsorted(pa.asarray(keys), 2**64)
+
+
+@pytest.mark.parametrize(("side", "expected"), [("left", [0, 1, 2, 4, 5]), ("right", [1, 1, 4, 4, 5])])
+def test_descending_keys_begin_with_nan(pool, side, expected):
+    keys, queries = on_device((np.array([np.nan, 5, 0.0, -0.0, -2]), np.array([np.nan, 9, 0, -1, -3])))
+    assert pa.to_host(pa.searchsorted(keys, queries, side=side, descending=True)).tolist() == expected
+    traced = pa.transform(lambda x: pa.searchsorted(keys, x, side=side, descending=True), queries)
+    assert pa.to_host(traced).tolist() == expected
+
+
+def test_each_row_of_keys_needs_its_own_queries(pool):
+    keys = pa.arange(24).reshape(2, 3, 4)
+    assert pa.to_host(pa.searchsorted(keys, pa.full((2, 3), 14))).tolist() == [[4, 4, 4], [2, 0, 0]]
+    for queries in (5, pa.zeros((2, 2, 4)), pa.zeros((3, 3, 4))):
+        with pytest.raises(pa.ArgumentError, match=r"its own queries|equally long"):
+            pa.searchsorted(keys, queries)

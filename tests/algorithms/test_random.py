@@ -175,7 +175,7 @@ def test_refusals_leave_the_state_alone():
         "float32 or float64": lambda: random.uniform(dtype="i4"),
         "must not be empty": lambda: random.integers(3, 3),
         "fit uint8": lambda: random.integers(300, dtype="u1"),
-        "equally long": lambda: random.normal(x, size=4),
+        "does not broadcast to size": lambda: random.normal(x, size=4),
         "leave out size": lambda: pa.transform(lambda x: random.normal(size=3), x),
         "cannot look up, draw or loop": lambda: pa.reduce(x, lambda a, b: a + random.normal(), init=0),
         "cannot be recorded": lambda: pa.capture(lambda: pa.Random(1)),

@@ -6,7 +6,15 @@ import pytest
 import poolalgo as pa
 from poolalgo.algorithms import tiles
 from tests.algorithms import data
-from tests.algorithms.oracles import compose, composed, in_order, in_segments, ranks, running_sum, sums_before
+from tests.algorithms.oracles import (
+    by_column,
+    compose,
+    composed,
+    in_segments,
+    ranks,
+    running_sum,
+    sums_before,
+)
 from tests.algorithms.shared import Case, each, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
@@ -27,6 +35,10 @@ def reduced(scan, keys, values):
 
 def keys_and_values(rng, n, dtype):
     return data.runs(rng, n, "i4"), data.modest(rng, n, dtype)
+
+
+def keys_and_rows(rng, n, dtype):
+    return data.runs(rng, n, "i4"), data.modest(rng, 3 * n, dtype).reshape(n, 3)
 
 
 CASES = [
@@ -78,20 +90,24 @@ CASES = [
         in_place=lambda keys, values: keys,
     ),
     Case(
-        "unique",
-        pa.unique,
-        lambda rng, n, dtype: (data.few(rng, n, dtype, 500),),
-        lambda x: encoded(in_order(x))[0],
-        dtypes=("i4", "f4", "u1", "f8"),
-        thresholds=(5120,),
-        in_place=lambda x: x,
+        "reduce_by_key-rows",
+        pa.reduce_by_key,
+        keys_and_rows,
+        lambda keys, rows: (encoded(keys)[0], by_column(lambda x: reduced(running_sum, keys, x)[1], rows)),
+        dtypes=("f4", "i1"),
+        thresholds=(64, 4096),
+        rows=(0, 1),
+        in_place=lambda keys, values: (keys, values),
+        compare="close",
     ),
     Case(
-        "unique_rows_with_counts",
-        lambda rows, **options: pa.unique(rows, return_counts=True, **options),
-        lambda rng, n, dtype: ((data.few(rng, n, dtype), data.few(rng, n, "i4")),),
-        lambda rows: encoded(in_order(rows)),
-        dtypes=("f4",),
+        "scan_by_key-rows",
+        lambda keys, x, **options: pa.scan_by_key(keys, x, exclusive=True, init=7, dtype=x.dtype, **options),
+        keys_and_rows,
+        lambda keys, rows: by_column(lambda x: in_segments(sums_before, x, run_bounds(keys)), rows),
+        thresholds=(64, 4096),
+        rows=(0, 1),
+        in_place=lambda keys, values: values,
     ),
 ]
 TestShared = shared_checks(CASES)
@@ -122,6 +138,13 @@ def test_a_function_needs_no_init_and_keeps_its_order(pool):
     _, totals = pa.to_host(pa.reduce_by_key(*on_device((keys, (a, b))), compose))
     assert_same(totals, each(lambda column: column[bounds[1:] - 1], scans))
 
+    def doubled(x):
+        return each(lambda column: np.stack([column, column], 1), x)
+
+    rows = on_device((keys, doubled((a, b))))
+    assert_same(pa.to_host(pa.scan_by_key(*rows, compose)), doubled(scans))
+    assert_same(pa.to_host(pa.reduce_by_key(*rows, compose))[1], doubled(totals))
+
 
 def test_keys_wider_than_a_thread_can_stage(pool):
     rng = np.random.default_rng(0)
@@ -145,13 +168,12 @@ def test_out_sets_the_dtype_of_counts(pool):
     ("call", "error", "message"),
     [
         (lambda x: pa.reduce_by_key(x, x[1:]), pa.ArgumentError, "keys has 6 rows and values has 5"),
-        (lambda x: pa.reduce_by_key(x[:3], x.reshape(3, 2)), pa.ArgumentError, "values has shape"),
+        (lambda x: pa.reduce_by_key(x[:3], (x[:3], x.reshape(3, 2))), pa.ArgumentError, "one shape"),
         (lambda x: pa.reduce_by_key(x, x, out=pa.Vector(6, "i8")), pa.ArgumentTypeError, "tuple of 2"),
         (lambda x: pa.scan_by_key(x, x, np.add, exclusive=True), pa.ArgumentError, "needs init"),
         (lambda x: pa.scan_by_key(pa.zeros(6, "c8"), x), pa.ArgumentTypeError, "keys has dtype complex64"),
         (lambda x: pa.run_length_encode(pa.zeros(256), out=pa.Vector(9, ("f8", "u1"))), pa.ArgumentError, "reach 256"),
-        (lambda x: pa.unique(x.reshape(3, 2)), pa.ArgumentError, "must be 1-D"),
-        (lambda x: pa.unique(x, return_counts=[]), pa.ArgumentTypeError, "True or False"),
+        (lambda x: pa.scan_by_key(x.reshape(3, 2), x[:3]), pa.ArgumentError, "must be 1-D"),
     ],
 )
 def test_bad_arguments(pool, call, error, message):

@@ -326,7 +326,7 @@ def test_out_may_swap_keys_and_values(pool):
     ("call", "message"),
     [
         (lambda: pa.sort(pa.zeros(4, "c8")), "keys has dtype complex64"),
-        (lambda: pa.sort(pa.zeros((2, 2, 2))), "1-D or 2-D"),
+        (lambda: pa.sort(pa.zeros(())), "no axis -1"),
         (lambda: pa.sort([3, 1, 2]), "asarray"),
         (lambda: pa.sort(pa.zeros(4, "f4"), bits=3), "integer"),
         (lambda: pa.sort(pa.zeros(4, "u1"), bits=9), "between 0 and 8"),

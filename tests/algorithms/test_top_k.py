@@ -122,7 +122,7 @@ def test_refusals(pool):
         (pa.ArgumentError, "k is -1", lambda: pa.top_k(x, -1)),
         (pa.ArgumentTypeError, "k is a float", lambda: pa.top_k(x, 2.0)),
         (pa.ArgumentTypeError, "largest is 'no'", lambda: pa.top_k(x, 2, largest="no")),
-        (pa.ArgumentError, "1-D or 2-D", lambda: pa.top_k(x.reshape(3, 10, 10), 2)),
+        (pa.ArgumentError, "no axis 1", lambda: pa.top_k(x, 2, axis=1)),
         (pa.ArgumentTypeError, "complex64", lambda: pa.top_k(pa.zeros(3, "c8"), 2)),
         (pa.ArgumentError, "could reach 299", lambda: pa.top_k(x, 2, out=(None, pa.empty(2, "u1")))),
     ]:

@@ -39,7 +39,7 @@ def test_arrays_of_any_one_shape(pool):
     for shape in ((), (3, 5), (2, 3, 4)):
         x = np.random.default_rng(0).random(shape)
         assert_same(pa.to_host(pa.transform(lambda x: x * 2, pa.asarray(x))), np.asarray(x) * 2)
-    with pytest.raises(pa.ArgumentError, match="one shape"):
+    with pytest.raises(pa.ArgumentError, match="do not broadcast"):
         pa.transform(np.add, pa.zeros((3, 5)), pa.zeros((3, 4)))
 
 

@@ -174,6 +174,20 @@ def test_group_reduce_keeps_partial_totals_wide(client):
     check(client, result, (keys[:1], (np.array([96], "f2"), np.array([400]))))
 
 
+@pytest.mark.parametrize("kind", KEYS)
+def test_unique(client, kind):
+    keys = make_keys(kind)
+    distinct, counts = grouped(keys, np.ones(ROWS, "i8"), int.__add__)
+    check(client, pad.unique(chunked(keys), return_counts=True), (distinct, counts))
+    check(client, pad.unique(chunked(keys)), distinct)
+
+
+def test_unique_rows(client):
+    rows = np.random.default_rng(0).integers(0, 9, (2, ROWS))
+    distinct, counts = np.unique(rows, axis=1, return_counts=True)
+    check(client, pad.unique(tuple(map(chunked, rows)), return_counts=True), (tuple(distinct), counts))
+
+
 def test_group_reduce_of_nothing(client):
     keys, values = np.zeros(0, "f4"), np.zeros(0, "i8")
     check(client, pad.group_reduce(chunked(keys, (0, 0)), chunked(values, (0,))), (keys, values))

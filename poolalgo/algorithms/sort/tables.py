@@ -34,7 +34,7 @@ def plan_sort(
 
     With `values_out` and no `values`, that one integer column gets each row's position in its segment.
     """
-    items = _items_of(plan, rows, segments)
+    items = rows if segments is None or segments.width is None else plan.scaled(rows, segments.width)
     if items.capacity > MAX_ITEMS:
         raise ArgumentError(f"{keys.name} has {items.capacity} items, and a sort takes at most {MAX_ITEMS}")
     if items.capacity == 0 and segments is None:
@@ -58,16 +58,6 @@ def plan_sort(
         elif positions is not None and segments is not None:
             launch = plan.kernel("sort/segmented.cuh", "positions_in_segments", plan.grid(items.capacity, 256, 32), 256)
             launch(split=segments, positions=order, to=positions.bits)
-
-
-def _items_of(plan: Plan, rows: Length, segments: Segments | None) -> Length:
-    if segments is None or segments.width is None:
-        return rows
-    if not rows.counts:
-        return Length(segments.items)
-    items, sink = plan.scratch_length(segments.items)
-    plan.kernel("sort/segmented.cuh", "count_items", 1, 1)(split=segments, to=sink)
-    return items
 
 
 def _sort_with_payload(plan: Plan, sort: Sort, keys: Table, keys_out: Table | None, payload: list[Move]) -> None:

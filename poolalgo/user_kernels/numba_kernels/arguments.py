@@ -13,7 +13,8 @@ from poolalgo.backends.declarations import Word
 from poolalgo.backends.dtypes import DType, to_word
 from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
-from poolalgo.planning.layouts import Arrays, Layout, contiguous_strides
+from poolalgo.planning.layouts import Arrays, Layout
+from poolalgo.planning.operands import contiguous_strides
 from poolalgo.planning.plan import Plan
 from poolalgo.user_kernels.numba_kernels.vector import VectorType, vector_words
 

@@ -5,7 +5,20 @@
 
 namespace poolalgo::detail {
 
-enum class fault : u64 { overflow = 1, index, offsets, unequal_counts, negative_count, edges, bits, required, range };
+enum class fault : u64 {
+  overflow = 1,
+  index,
+  offsets,
+  unequal_counts,
+  negative_count,
+  edges,
+  bits,
+  required,
+  range,
+  weights,
+  no_weight,
+  share
+};
 
 // In pinned host memory. It holds the first fault since the host last cleared it.
 struct fault_record {

@@ -125,6 +125,16 @@ struct scalar {
   POOLALGO_DEVICE T get() const { return array != nullptr ? static_cast<T>(*array) : bit_cast<T>(bits); }
 };
 
+// Item i of an input with one column, or the scalar that stands for all of them.
+template <class Values>
+POOLALGO_DEVICE auto item_of(const Values& values, i64 i) {
+  return values.load(i).first;
+}
+template <class T, class Source>
+POOLALGO_DEVICE T item_of(const scalar<T, Source>& value, i64) {
+  return value.get();
+}
+
 // N neighbouring items, moved by one instruction where that is 16 bytes or less.
 template <class T, int N>
 struct alignas(smaller<int>(sizeof(T) * N, 16)) pack {
@@ -165,6 +175,15 @@ struct key_order {
   POOLALGO_DEVICE Bits operator()(Bits key) const {
     if constexpr (Floating) key = float_radix_key<Bits>(key, Bits(1) << (8 * sizeof(Bits) - 1), infinity);
     return key ^ Bits(flip);
+  }
+  // The key with that radix key. A zero has no sign, and a NaN is the usual one.
+  POOLALGO_DEVICE Bits key_of(Bits radix_key) const {
+    radix_key ^= Bits(flip);
+    if constexpr (Floating) {
+      if (radix_key > 2 * infinity) return infinity | (infinity >> 1);
+      return radix_key >= infinity ? radix_key - infinity : (infinity - radix_key) | 1ull << (8 * sizeof(Bits) - 1);
+    }
+    return radix_key;
   }
   // A key that nothing comes after, to fill a tile with.
   POOLALGO_DEVICE Bits last() const {

@@ -2,7 +2,7 @@
 // up the bins.
 #pragma once
 
-#include <poolalgo/kernels/lanes.cuh>
+#include <poolalgo/kernels/atomics.cuh>
 #include <poolalgo/kernels/last_block.cuh>
 
 namespace poolalgo::detail {
@@ -150,21 +150,9 @@ struct edge_bins {
   POOLALGO_DEVICE binner get() const { return {{}, int(larger(entries.get() - 1, 0ll)), edges}; }
 };
 
-// Shared memory adds only 32-bit integers natively; for the rest, threads that want one bin retry until they win. So
-// the lanes that lose at the first try add up among themselves, and only one for each bin tries again.
 template <class Sum>
 POOLALGO_DEVICE void add_shared(Sum* sums, int slot, Sum amount) {
-  if constexpr (!is_same<Sum, u32>) {
-    auto* word = reinterpret_cast<bits_of<Sum>*>(sums + slot);
-    const bits_of<Sum> seen = *static_cast<volatile bits_of<Sum>*>(word);
-    if (atomicCAS(word, seen, bit_cast<bits_of<Sum>>(bit_cast<Sum>(seen) + amount)) == seen) return;
-    const u32 peers = __match_any_sync(__activemask(), slot);
-    Sum together = 0;
-    for (u32 left = peers; left != 0; left &= left - 1) together += __shfl_sync(peers, amount, __ffs(left) - 1);
-    if (lane_index() != __ffs(peers) - 1) return;
-    amount = together;
-  }
-  atomicAdd(sums + slot, amount);
+  combine_shared<atomic::add>(sums, slot, amount, [](Sum a, Sum b) { return a + b; });
 }
 
 // The bins of a pack of values, with one branch for all of them as long as the guesses hold.

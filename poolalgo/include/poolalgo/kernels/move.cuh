@@ -95,12 +95,6 @@ POOLALGO_DEVICE void take_rows(length rows, i64 row_bytes, const u8* source, con
   });
 }
 
-template <class From>
-POOLALGO_DEVICE void mark_signs(length rows, i64 width, const From* source, u8* target) {
-  const i64 n = rows.get() * width;
-  for (i64 i = grid_thread(); i < n; i += grid_threads()) target[i] = source[i] >= From(0);
-}
-
 POOLALGO_DEVICE void clear_bytes(i64 bytes, u8* target) {
   with_widest_word(reinterpret_cast<u64>(target), [&]<class Word>(Word zero) {
     const i64 words = bytes / sizeof(Word);
@@ -135,5 +129,7 @@ POOLALGO_DEVICE void append_row(length rows, const row<Scalars...>& items, colum
 }
 
 POOLALGO_DEVICE void commit_sum(length a, length b, const sink& to) { to.commit(a.get() + b.get()); }
+
+POOLALGO_DEVICE void commit_product(length rows, i64 factor, const sink& to) { to.commit(rows.get() * factor); }
 
 }  // namespace poolalgo::detail

@@ -24,15 +24,14 @@ POOLALGO_DEVICE T apply_named(T a, T b) {
 template <op_name... Names>
 struct named_op {
   static constexpr bool is_named = true;
+  static constexpr op_name names[] = {Names...};
   u64 identities[sizeof...(Names)];
 
   template <class Value>
   POOLALGO_DEVICE Value operator()(const Value& a, const Value& b) const {
     Value combined;
-    for_each_index<Value::size>([&]<int C>(constant<C>) {
-      constexpr op_name names[] = {Names...};
-      get<C>(combined) = apply_named<names[C]>(get<C>(a), get<C>(b));
-    });
+    for_each_index<Value::size>(
+        [&]<int C>(constant<C>) { get<C>(combined) = apply_named<names[C]>(get<C>(a), get<C>(b)); });
     return combined;
   }
 };
@@ -88,6 +87,26 @@ struct operation {
   template <class... T>
   POOLALGO_DEVICE static void store(const columns<T...>& to, i64 index, const Value& result) {
     to.store(index, convert_row<row<T...>>(result));
+  }
+};
+
+// The sums of an `operation` whose last column counts the items, divided by that count.
+template <class Sums>
+struct mean : Sums {
+  using value = typename Sums::value;
+  static constexpr int last = value::size - 1;
+
+  template <class... T>
+  POOLALGO_DEVICE static value lift(const row<T...>& items) {
+    value lifted;
+    for_each_index<last>([&]<int C>(constant<C>) { assign(get<C>(lifted), get<C>(items)); });
+    get<last>(lifted) = 1;
+    return lifted;
+  }
+  template <class... T>
+  POOLALGO_DEVICE static void store(const columns<T...>& to, i64 index, value sums) {
+    for_each_index<last>([&]<int C>(constant<C>) { get<C>(sums) /= get<last>(sums); });
+    Sums::store(to, index, sums);
   }
 };
 

@@ -9,7 +9,8 @@
 
 namespace poolalgo::detail {
 
-template <class Operation>
+// Without IsFinal its totals are combined further, so they must have items, and get no `init`.
+template <class Operation, bool IsFinal = true>
 struct total_reducer {
   using value = typename Operation::value;
   static constexpr bool commutes = Operation::is_named;
@@ -24,7 +25,7 @@ struct total_reducer {
   POOLALGO_DEVICE value moved(const value& total, i64) const { return total; }
   template <class Out>
   POOLALGO_DEVICE void finish(const Out& out, i64 index, const partial<value>& total, i64) const {
-    op.store(out, index, total.present ? op(op.initial(), total.value) : op.initial());
+    op.store(out, index, !IsFinal ? total.value : total.present ? op(op.initial(), total.value) : op.initial());
   }
 };
 

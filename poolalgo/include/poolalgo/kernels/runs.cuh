@@ -175,4 +175,31 @@ POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key..
   lookback.run(encode_tile, [&](const carried& all) { end.commit(all.heads - 1); });
 }
 
+// Gives each row the number of its run, and each run its first row. Either may be left out. Row i is the caller's row
+// `order[i]`, if that is given.
+template <class Tiling, class Count, class Heads, class Number, class First>
+POOLALGO_DEVICE void number_runs(length rows, const Heads& source, u32* order, Number* numbers, First* firsts,
+                                 i64 capacity, lookback_state state) {
+  const i64 n = rows.get();
+  const add_counts add;
+  decoupled_lookback<Tiling, Count, add_counts> lookback(state, n, 0, add);
+  lookback.run([&](i64 tile) {
+    const i64 start = Tiling::warp_start(tile);
+    const int filled = Tiling::filled(start, n);
+    const auto places = load_rows<Tiling>(columns<u32>{order}, start, order != nullptr ? filled : 0);
+    const u32 heads = source.template find<Tiling, Count>(start, filled);
+    u32 through[Tiling::items];
+#pragma unroll
+    for (int i = 0; i < Tiling::items; ++i) through[i] = heads >> i & 1;
+    const Count before = lookback.prefix(tile, scan_warp_tile<Tiling, false>(through, 0, add));
+#pragma unroll
+    for (int i = 0; i < Tiling::items; ++i) {
+      if (Tiling::place(i) >= filled) continue;
+      const i64 row = order != nullptr ? places[i].first : start + Tiling::place(i), run = before + through[i] - 1;
+      if (numbers != nullptr) numbers[row] = run;
+      if (firsts != nullptr && (heads >> i & 1) && run < capacity) firsts[run] = row;
+    }
+  });
+}
+
 }  // namespace poolalgo::detail

@@ -5,10 +5,11 @@
 namespace poolalgo::detail {
 
 // A binary search whose steps depend on the length alone, so that a thread runs Items of them side by side and never
-// leaves the table. The keys that the first steps can meet are kept in shared memory, as a heap.
+// leaves the table. The keys that the first steps can meet are kept in shared memory, as a heap. With no levels
+// of that, there is a table for each `per_table` queries.
 template <int Items, int MaxLevels, bool Right, class Index, class Order, class Keys, class Queries, class Out>
-POOLALGO_DEVICE void searchsorted(length sorted_rows, Keys sorted, length rows, i64 width, const Queries& queries,
-                                  const Order& order, Out* out) {
+POOLALGO_DEVICE void searchsorted(length sorted_rows, const Keys& sorted, length rows, i64 width, i64 per_table,
+                                  const Queries& queries, const Order& order, Out* out) {
   using key = typename Order::key;
   __shared__ key heap[1 << MaxLevels];
   const Index size = sorted_rows.get();
@@ -30,12 +31,13 @@ POOLALGO_DEVICE void searchsorted(length sorted_rows, Keys sorted, length rows, 
   };
   for (i64 first = start + threadIdx.x; first < n; first += grid_threads() * Items) {
     key query[Items];
-    Index low[Items], left = size;
+    Index table[Items], low[Items], left = size;
     u32 node[Items];
 #pragma unroll
     for (int u = 0; u < Items; ++u) {
-      query[u] = order(queries.load(first + u * blockDim.x < n ? first + u * blockDim.x : first));
-      low[u] = 0;
+      const i64 i = first + u * blockDim.x < n ? first + u * blockDim.x : first;
+      query[u] = order(queries.load(i));
+      low[u] = table[u] = MaxLevels == 0 ? i / per_table * size : 0;
       node[u] = 1;
     }
     for (int level = 0; level < levels; ++level, left -= left / 2) {
@@ -54,7 +56,7 @@ POOLALGO_DEVICE void searchsorted(length sorted_rows, Keys sorted, length rows, 
     }
 #pragma unroll
     for (int u = 0; u < Items; ++u) {
-      if (first + u * blockDim.x < n) out[first + u * blockDim.x] = Out(low[u]);
+      if (first + u * blockDim.x < n) out[first + u * blockDim.x] = Out(low[u] - table[u]);
     }
   }
 }

@@ -27,4 +27,11 @@ POOLALGO_DEVICE bool comes_before(const row<Bits...>& a, const row<Bits...>& b) 
   }
 }
 
+template <class... Bits>
+POOLALGO_DEVICE bool are_equal(const row<Bits...>& a, const row<Bits...>& b) {
+  bool equal = true;
+  for_each_index<sizeof...(Bits)>([&]<int C>(constant<C>) { equal &= get<C>(a) == get<C>(b); });
+  return equal;
+}
+
 }  // namespace poolalgo::detail

@@ -1,7 +1,7 @@
 // All that traced functions call: the ufuncs, random numbers, and the look-ups and checks here.
 #pragma once
 
-#include <poolalgo/kernels/common.cuh>
+#include <poolalgo/kernels/places.cuh>
 #include <poolalgo/kernels/random.cuh>
 #include <poolalgo/kernels/ufuncs.cuh>
 
@@ -73,13 +73,13 @@ using compared = conditional<is_same<T, u64> && is_signed_integer<X>, u64,
                              conditional<is_signed_integer<T> && is_same<X, u64>, i64, X>>;
 
 // Its steps depend on the size alone, so a warp stays together.
-template <bool Right, class T, class X>
+template <bool Right, bool Descending, class T, class X>
 POOLALGO_DEVICE i64 search(const lookup_table<T>& sorted, X x) {
   const conditional<is_same<compared<X, T>, X> || is_same<X, u64>, X, i64> query = x;
   const auto in = [&]<class Index>(Index left) -> i64 {
     const auto is_before = [&](Index at) {
       const auto key = cast<compared<X, T>>(sorted.items[at]);
-      return Right ? !sorts_before(query, key) : sorts_before(key, query);
+      return (Right != Descending ? sorts_before(query, key) : sorts_before(key, query)) != Right;
     };
     Index low = 0;
     for (; left > 1; left -= left / 2) low += is_before(low + left / 2) ? left / 2 : 0;
@@ -90,12 +90,22 @@ POOLALGO_DEVICE i64 search(const lookup_table<T>& sorted, X x) {
 
 template <class T, class X>
 POOLALGO_DEVICE i64 search_left(const lookup_table<T>& sorted, X x) {
-  return search<false>(sorted, x);
+  return search<false, false>(sorted, x);
 }
 
 template <class T, class X>
 POOLALGO_DEVICE i64 search_right(const lookup_table<T>& sorted, X x) {
-  return search<true>(sorted, x);
+  return search<true, false>(sorted, x);
+}
+
+template <class T, class X>
+POOLALGO_DEVICE i64 search_left_descending(const lookup_table<T>& sorted, X x) {
+  return search<false, true>(sorted, x);
+}
+
+template <class T, class X>
+POOLALGO_DEVICE i64 search_right_descending(const lookup_table<T>& sorted, X x) {
+  return search<true, true>(sorted, x);
 }
 
 }  // namespace poolalgo::detail::ufunc

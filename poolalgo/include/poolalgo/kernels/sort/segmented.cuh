@@ -8,8 +8,6 @@
 
 namespace poolalgo::detail {
 
-POOLALGO_DEVICE void count_items(const segments& split, const sink& to) { to.commit(split.get().items); }
-
 // Segments that overlap would overrun the lists, so with one bad offset nothing is sorted.
 POOLALGO_DEVICE void check_offsets(const segments& split, sort_control* control) {
   const segment_list list = split.get();

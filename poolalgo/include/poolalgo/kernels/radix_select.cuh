@@ -1,0 +1,308 @@
+// Finding, in each row, the key at which the running mass of the keys in order passes some amount. Each pass adds up
+// the mass of each digit, among the keys that have the digits chosen so far, and chooses one more. Masses are added
+// as integers, so the order of the atomics changes nothing.
+//
+// A Search has a `key` of unsigned columns, with `passes` for each, and:
+//   key_of(items, position)      the key of a row of its input
+//   amount(key)                  what a key adds to its digit's sum, which has `limbs` 32-bit words
+//   mass_of(limbs, key)          that sum as a `mass`, given the key's digits up to this one
+//   start(row, total)            the mass to pass, or a negative one if there is nothing to find
+//   is_settled(state, column)    whether the remaining digits, which begin in that column, no longer matter
+//   finish(..., state)           writes what one block's share of the row gives
+#pragma once
+
+#include <poolalgo/kernels/last_block.cuh>
+#include <poolalgo/kernels/segments.cuh>
+#include <poolalgo/kernels/sorted_keys.cuh>
+#include <poolalgo/kernels/tiles.cuh>
+
+namespace poolalgo::detail {
+
+template <class Key, class Mass>
+struct select_state {
+  enum source : u32 { input, input_to_keep, kept };
+  Key prefix;
+  Mass left;       // What is still to pass, among the keys with that prefix.
+  u32 candidates;  // How many those are, once they are few enough to keep,
+  u32 filled;      // and how many have been kept so far.
+  source from;
+  bool is_void;
+};
+
+// Where several blocks share a row, each pass is a launch. Then they add up in `sums`, and the last to arrive chooses.
+struct shared_rows {
+  i64 blocks;  // For each row.
+  u64* states;
+  u64* sums;  // These and `arrived` start as zeros, and are left so.
+  u32* arrived;
+  u64* kept;  // For each row, room for so many keys that are still candidates.
+  i64 room;
+};
+
+// The digit of some pass, and the bits of those before it. A column's last digit may overlap the one before.
+template <int Bits, class Key>
+struct digit_place {
+  Key known{};
+  int column = 0, shift = 0;
+
+  POOLALGO_DEVICE digit_place(const i64 (&passes)[Key::size], int pass) {
+    for_each_index<Key::size>([&]<int C>(constant<C>) {
+      constexpr int size = 8 * sizeof(get<C>(known));
+      if (pass >= 0) {
+        get<C>(known) = pass * Bits >= size ? ~0ull : ~(~0ull >> (64 - size) >> pass * Bits);
+        column = C, shift = larger(size - (pass + 1) * Bits, 0);
+      }
+      pass -= passes[C];
+    });
+  }
+  POOLALGO_DEVICE bool matches(const Key& key, const Key& prefix) const {
+    bool agrees = true;
+    for_each_index<Key::size>([&]<int C>(constant<C>) { agrees &= (get<C>(key) & get<C>(known)) == get<C>(prefix); });
+    return agrees;
+  }
+  POOLALGO_DEVICE u32 of(const Key& key) const {
+    u32 digit = 0;
+    for_each_index<Key::size>(
+        [&]<int C>(constant<C>) { digit = C == 0 || C == column ? get<C>(key) >> shift : digit; });
+    return digit % (1 << Bits);
+  }
+  POOLALGO_DEVICE Key added(Key prefix, u64 digit) const {
+    for_each_index<Key::size>([&]<int C>(constant<C>) { get<C>(prefix) |= C == column ? digit << shift : 0; });
+    return prefix;
+  }
+};
+
+// Calls body(position, items) for this thread's share of some items of the row that begins at `base`.
+template <int Threads, int Loads, class Input, class Body>
+POOLALGO_DEVICE void for_each_in_row(const Input& input, i64 base, span items, Body body) {
+  const auto stored = input.stored();
+  i64 first = items.begin + threadIdx.x;
+  for (; first + (Loads - 1) * Threads < items.end; first += Loads * Threads) {
+    decltype(stored.load(0)) loaded[Loads];
+#pragma unroll
+    for (int u = 0; u < Loads; ++u) loaded[u] = stored.load(base + first + u * Threads);
+#pragma unroll
+    for (int u = 0; u < Loads; ++u) body(first + u * Threads, input.map(loaded[u], base + first + u * Threads));
+  }
+  if constexpr (Loads > 1)
+    for_each_in_row<Threads, larger(Loads / 4, 1)>(input, base, {first - threadIdx.x, items.end}, body);
+}
+
+// A sum of several words, each of which the hardware can add to in shared memory.
+template <int Limbs, int Bins>
+POOLALGO_DEVICE void add_limbs(u32 (&sums)[Limbs][Bins], u32 bin, u64 amount) {
+#pragma unroll
+  for (int limb = 0; limb < Limbs && amount != 0; ++limb) {
+    const u32 low = amount, before = atomicAdd(&sums[limb][bin], low);
+    amount = (amount >> 32) + (before + low < low);
+  }
+}
+
+// Runs the passes from `first_pass` to `end_pass - 1`. The one after the Search's last is its `finish`.
+template <int Threads, int Bits, int Loads, class Search>
+POOLALGO_DEVICE void radix_select(length rows, length width, const Search& search, const shared_rows& shared,
+                                  i64 first_pass, i64 end_pass) {
+  using Key = typename Search::key;
+  using Mass = typename Search::mass;
+  using State = select_state<Key, Mass>;
+  constexpr int bins = 1 << Bits, limbs = Search::limbs, own_bins = bins / Threads;
+  __shared__ u32 sums[limbs][bins], chosen;
+  __shared__ Mass of_warp[Threads / 32];
+  __shared__ State state;
+
+  const i64 n = width.get();
+  int passes = 0;
+  for (const i64 each : search.passes) passes += each;
+  for (i64 work = blockIdx.x; work < rows.get() * shared.blocks; work += gridDim.x) {
+    const i64 row = shared.blocks == 1 ? work : work / shared.blocks, part = work - row * shared.blocks;
+    const auto share_of = [&](i64 count) -> span {
+      const i64 size = shared.blocks == 1 ? count : divide_up<i64>(count, shared.blocks * 128) * 128;
+      return {smaller(part * size, count), smaller((part + 1) * size, count)};
+    };
+    State* const saved = reinterpret_cast<State*>(shared.states) + row;
+    Key* const kept = reinterpret_cast<Key*>(shared.kept) + row * shared.room;
+    __syncthreads();
+    if (threadIdx.x == 0) state = first_pass == 0 ? State{} : *saved;
+    __syncthreads();
+
+    for (int pass = first_pass; pass < smaller<int>(end_pass, passes); ++pass) {
+      const digit_place<Bits, Key> place(search.passes, pass);
+      const State now = state;
+      if (now.is_void || search.is_settled(now, place.column)) break;
+      for (int i = threadIdx.x; i < limbs * bins; i += Threads) sums[i / bins][i % bins] = 0;
+      if (threadIdx.x == 0) chosen = ~0u;
+      __syncthreads();
+
+      const auto add = [&](const Key& key) {
+        if (place.matches(key, now.prefix)) add_limbs(sums, place.of(key), search.amount(key));
+      };
+      if (Search::keeps && now.from == State::kept) {
+        const span own = share_of(now.candidates);
+        for (i64 i = own.begin + threadIdx.x; i < own.end; i += Threads) add(kept[i]);
+      } else if (Search::keeps && now.from == State::input_to_keep) {
+        for_each_in_row<Threads, Loads>(search.input, row * n, share_of(n), [&](i64 position, const auto& items) {
+          const Key key = search.key_of(items, position);
+          if (place.matches(key, now.prefix)) kept[atomicAdd(&saved->filled, 1)] = key, add(key);
+        });
+      } else {
+        for_each_in_row<Threads, Loads>(search.input, row * n, share_of(n),
+                                        [&](i64 position, const auto& items) { add(search.key_of(items, position)); });
+      }
+      __syncthreads();
+
+      u64* const together = shared.sums + row * limbs * bins;
+      if (shared.blocks > 1) {
+        for (int i = threadIdx.x; i < limbs * bins; i += Threads) {
+          if (const u64 sum = sums[i / bins][i % bins]) atomicAdd(together + i, sum);
+        }
+        if (!arrives_last(shared.arrived + row, shared.blocks)) break;
+      }
+
+      // Each thread takes some neighbouring digits.
+      Mass masses[own_bins], own = 0;
+#pragma unroll
+      for (int b = 0; b < own_bins; ++b) {
+        const int bin = threadIdx.x * own_bins + b;
+        u64 sum[limbs];
+#pragma unroll
+        for (int l = 0; l < limbs; ++l)
+          sum[l] = shared.blocks > 1 ? atomicExch(together + l * bins + bin, 0) : sums[l][bin];
+        own += masses[b] = search.mass_of(sum, place.added(now.prefix, bin));
+      }
+      const Mass through = scan_lanes(own, add_counts{}), in_warp = from_lane(through, threadIdx.x - 1);
+      if (lane_index() == 31) of_warp[threadIdx.x / 32] = through;
+      __syncthreads();
+      Mass before = 0, total = 0;
+      for (int warp = 0; warp < Threads / 32; ++warp) {
+        if (warp == threadIdx.x / 32) before = total + (lane_index() > 0 ? in_warp : 0);
+        total += of_warp[warp];
+      }
+      const Mass left = pass == 0 ? search.start(row, total) : now.left;
+
+      // The first digit that passes `left`; or if rounding lets none, the last that has any mass.
+      u32 bid = ~0u, digit = 0;
+      Mass below = 0, mass = 0;
+#pragma unroll
+      for (int b = 0; b < own_bins; before += masses[b++]) {
+        if (masses[b] == 0 || bid < bins) continue;
+        digit = threadIdx.x * own_bins + b, below = before, mass = masses[b];
+        bid = before + mass > left ? digit : 2 * bins - digit;
+      }
+      if (const u32 least = __reduce_min_sync(all_lanes, bid); lane_index() == 0) atomicMin(&chosen, least);
+      __syncthreads();
+      if (chosen == ~0u || left < 0 ? threadIdx.x == 0 : bid == chosen) {
+        State next = now;
+        next.prefix = place.added(now.prefix, digit), next.left = larger<Mass>(left - below, 0);
+        next.is_void = chosen == ~0u || left < 0;
+        if (now.from == State::input_to_keep) next.from = State::kept;
+        if (Search::keeps && now.from == State::input && mass <= shared.room && pass + 2 < passes) {
+          next.from = State::input_to_keep, next.candidates = mass;
+        }
+        state = next;
+        if (shared.blocks > 1) *saved = next;
+      }
+      __syncthreads();
+    }
+    if (end_pass > passes) search.template finish<Threads, Loads>(row, row * n, share_of(n), part == 0, state);
+  }
+}
+
+// Each key has a mass of 1.
+template <class Input, class Order, class K, class Out>
+struct kth_search {
+  using key = typename Order::key;
+  using mass = i64;
+  static constexpr int limbs = 1;
+  static constexpr bool keeps = true;
+  Input input;
+  Order order;
+  i64 passes[key::size];
+  K k;
+  Out out;
+  fault_log faults;
+
+  POOLALGO_DEVICE key key_of(const key& items, i64) const { return order(items); }
+  POOLALGO_DEVICE u64 amount(const key&) const { return 1; }
+  POOLALGO_DEVICE mass mass_of(const u64 (&sum)[limbs], const key&) const { return sum[0]; }
+  POOLALGO_DEVICE mass start(i64, mass total) const {
+    const i64 wanted = k.get();
+    if (u64(wanted) < u64(total)) return wanted;
+    faults.note(fault::index, wanted, total);
+    return -1;
+  }
+  template <class State>
+  POOLALGO_DEVICE bool is_settled(const State&, int) const {
+    return false;
+  }
+  template <int, int, class State>
+  POOLALGO_DEVICE void finish(i64 row, i64, span, bool is_first, const State& state) const {
+    if (!is_first || threadIdx.x != 0) return;
+    key found{};
+    for_each_index<key::size>([&]<int C>(constant<C>) {
+      if (!state.is_void) get<C>(found) = get<C>(order.orders).key_of(get<C>(state.prefix));
+    });
+    out.store(row, found);
+  }
+};
+
+// It finds the least weight that is kept, by leaving out the others from the smallest up. A key is a weight's bits
+// without the sign, and then its position, the last first. All weights in a digit have nearly the same exponent, so
+// their significands add up exactly.
+template <class Real, class Input, class Share>
+struct top_p_search {
+  using Word = bits_of<Real>;
+  using key = row<Word, u32>;
+  using mass = f64;
+  static constexpr int limbs = sizeof(Real) == 4 ? 2 : 3;
+  static constexpr bool keeps = false;
+  static constexpr int fraction_bits = sizeof(Real) == 4 ? 23 : 52, max_exponent = sizeof(Real) == 4 ? 255 : 2047;
+  static constexpr int spread = sizeof(Real) == 4 ? 0 : 7;  // The exponent's bits that the narrowest digit leaves open.
+  Input input;
+  i64 passes[2];
+  i64 position_shift;
+  Share p;
+  bool* mask;
+  fault_log faults;
+
+  template <class Row>
+  POOLALGO_DEVICE key key_of(const Row& items, i64 position) const {
+    const Real weight = Real(items.first);
+    return {weight < 0 ? ~Word(0) : Word(bit_cast<Word>(weight) << 1), {~u32(position) << position_shift}};
+  }
+  POOLALGO_DEVICE static int exponent_of(const key& of) { return of.first >> (fraction_bits + 1); }
+  POOLALGO_DEVICE u64 amount(const key& of) const {
+    const int exponent = exponent_of(of);
+    const Word one = Word(1) << fraction_bits,
+               significand = exponent == 0 ? of.first : (of.first >> 1 & (one - 1)) | one;
+    return significand << (exponent & spread);
+  }
+  POOLALGO_DEVICE mass mass_of(const u64 (&sum)[limbs], const key& digits) const {
+    f64 whole = 0;
+#pragma unroll
+    for (int limb = limbs - 1; limb >= 0; --limb) whole = whole * 0x1p32 + f64(sum[limb]);
+    if (whole == 0) return 0;
+    if (exponent_of(digits) == max_exponent) return whole / 0.;
+    return scalbn(whole, (exponent_of(digits) & ~spread) - max_exponent / 2 - fraction_bits);
+  }
+  POOLALGO_DEVICE mass start(i64 row, mass total) const {
+    const f64 share = f64(item_of(p, row));
+    const bool is_finite = total - total == 0, is_share = share >= 0 && share <= 1;
+    if (!is_finite || !is_share) faults.note(is_finite ? fault::share : fault::weights, row);
+    return is_finite && is_share && share > 0 ? total - __dmul_rn(share, total) : -1;
+  }
+  // All of its equals are kept, unless one of them can still be left out.
+  template <class State>
+  POOLALGO_DEVICE bool is_settled(const State& state, int column) const {
+    return column == 1 && state.left < bit_cast<Real>(Word(state.prefix.first >> 1));
+  }
+  template <int Threads, int Loads, class State>
+  POOLALGO_DEVICE void finish(i64, i64 base, span items, bool, const State& state) const {
+    const key least = state.prefix;
+    const bool is_void = state.is_void;
+    for_each_in_row<Threads, Loads>(input, base, items, [&](i64 position, const auto& loaded) {
+      mask[base + position] = !is_void && !comes_before(key_of(loaded, position), least);
+    });
+  }
+};
+
+}  // namespace poolalgo::detail
