@@ -16,6 +16,8 @@ _BY_TEXT = {
     r"\b(nonzero|flatnonzero|argwhere)\(|\bwhere\([^,]*\)\s*(\[|$)": "pa.nonzero(mask)",
     r"\bunique\(": "pa.unique(x)",
     r"\bunique_consecutive\(": "pa.run_length_encode(x)",
+    r"\bisin\(": "pa.isin(x, test)",
+    r"\bmultinomial\(": "pa.sample(weights, random, n)",
     r"\bbincount\(": "pa.bincount(x, length)",
     r"\bhistogram\(": "pa.histogram(x, bins, range)",
     r"\brepeat(_interleave)?\(": "pa.expand(counts, capacity), then pa.gather",

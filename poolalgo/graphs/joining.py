@@ -10,7 +10,7 @@ from poolalgo.backends.declarations import Invocation
 from poolalgo.backends.interface import Backend, Launch, Recipe, Values
 from poolalgo.backends.loops import Branch, Entry, InnerLoop, overlap, works_of
 from poolalgo.dispatch.host_run import run_on_host
-from poolalgo.planning.launches import Step
+from poolalgo.planning.launches import OwnLaunch
 from poolalgo.planning.op import Op
 from poolalgo.planning.values import Ref, value_of
 
@@ -31,17 +31,17 @@ class Access(NamedTuple):
 
 
 @dataclasses.dataclass
-class Kernel:
+class RoundLaunch:
     """One launch of a round. Its words are numbers, but for the loop and the turn, which are a Batch's values."""
 
-    step: Step | Launch
+    step: OwnLaunch | Launch
     ops: list[tuple[Op, bool]]  # Each with whether the kernel only updates its counts.
     accesses: list[Access]
 
     @property
     def launch(self) -> Launch:
         op, _ = self.ops[0]
-        return self.step.launch(_bound(op.plan.no_update, op)) if isinstance(self.step, Step) else self.step
+        return self.step.launch(_bound(op.plan.no_update, op)) if isinstance(self.step, OwnLaunch) else self.step
 
 
 class Batch:
@@ -51,7 +51,7 @@ class Batch:
 
     def __init__(self, ops: Sequence[Op]) -> None:
         self.ops = ops
-        self.kernels: list[Kernel] = []
+        self.kernels: list[RoundLaunch] = []
         for kernel in (_kernel(op, step) for op in ops for step in op.plan.steps):
             joined = _joined(self.kernels[-1], kernel) if self.kernels else None
             self.kernels[len(self.kernels) - bool(joined) :] = [joined or kernel]
@@ -104,19 +104,19 @@ def _bound(call: Invocation, op: Op) -> Invocation:
     return call._replace(arguments={name: a._replace(words=_words(a.words, op)) for name, a in call.arguments.items()})
 
 
-def _kernel(op: Op, step: Step | Launch) -> Kernel:
+def _kernel(op: Op, step: OwnLaunch | Launch) -> RoundLaunch:
     if isinstance(step, Launch):
         parameters = [list(_words(words, op)) for words in step.parameters]
-        return Kernel(step._replace(shape=_words(step.shape, op), parameters=parameters), [(op, False)], [])
+        return RoundLaunch(step._replace(shape=_words(step.shape, op), parameters=parameters), [(op, False)], [])
     grid, threads, shared = _words((step.grid, step.threads, step.shared), op)
     calls = [_bound(call, op) for call in step.calls]
     bound = dataclasses.replace(step, calls=calls, grid=grid, threads=threads, shared=shared)
-    return Kernel(
+    return RoundLaunch(
         bound, [(op, calls[-1].function == op.plan.no_update.function)], [_access(op, step, call) for call in calls]
     )
 
 
-def _access(op: Op, step: Step, call: Invocation) -> Access:
+def _access(op: Op, step: OwnLaunch, call: Invocation) -> Access:
     """All that its arguments point into."""
     words = {word for argument in call.arguments.values() for word in argument.words if type(word) is int}
     writes_counts = call.is_single or not step.takes_any_grid
@@ -127,14 +127,14 @@ def _access(op: Op, step: Step, call: Invocation) -> Access:
     return Access(next(named), next(named), call.is_single)
 
 
-def _joined(first: Kernel, second: Kernel) -> Kernel | None:
+def _joined(first: RoundLaunch, second: RoundLaunch) -> RoundLaunch | None:
     """One kernel that does the work of both, if there is a safe one.
 
     Steps for one thread go with any kernel, and those that take any grid go with each other. Where the second depends
     on the first they must be one block each, and a barrier goes between them.
     """
     a, b = first.step, second.step
-    if not (isinstance(a, Step) and isinstance(b, Step)) or len(a.calls) + len(b.calls) > MAX_CALLS:
+    if not (isinstance(a, OwnLaunch) and isinstance(b, OwnLaunch)) or len(a.calls) + len(b.calls) > MAX_CALLS:
         return None
     main, other = (a, b) if a.threads > b.threads else (b, a)
     if (other.threads > 1 and not (a.takes_any_grid and b.takes_any_grid)) or _SLOW_TO_COMPILE in main.calls[-1].header:
@@ -146,4 +146,4 @@ def _joined(first: Kernel, second: Kernel) -> Kernel | None:
         return None
     calls, at = [b.calls[0]._replace(follows_barrier=races), *b.calls[1:]], len(a.calls) - must_end
     step = dataclasses.replace(main, calls=[*a.calls[:at], *calls, *a.calls[at:]], grid=grid)
-    return Kernel(step, list(dict.fromkeys(first.ops + second.ops)), first.accesses + second.accesses)
+    return RoundLaunch(step, list(dict.fromkeys(first.ops + second.ops)), first.accesses + second.accesses)

@@ -47,7 +47,7 @@ class Allocation:
 
 
 @dataclasses.dataclass
-class Step:
+class OwnLaunch:
     """A launch of one of our kernels."""
 
     calls: list[Invocation]
@@ -78,7 +78,7 @@ class Launches:
         self._log = record, loop, site, turn = tuple(map(Ref, range(arguments, arguments + 4)))
         self._faults = fault_log(record, loop, site, turn)
         self.no_update = _update(Length(0), (), fault_log(0, loop, 0, turn))
-        self.steps: list[Step | Launch] = []  # A Launch is the user's kernel.
+        self.steps: list[OwnLaunch | Launch] = []  # A Launch is the user's kernel.
         self.allocations: list[Allocation] = []
         self._separate = separate_scratch  # So that a memory checker sees an overrun.
         self._arenas: dict[int, Allocation] = {}
@@ -156,7 +156,7 @@ class Launches:
 
         def launch(**arguments: Passable) -> None:
             call = Invocation.of(header, function, arguments, tuning, is_single=threads == 1)
-            self.steps.append(Step([call], grid, threads, min_blocks_per_sm, shared, cooperative, takes_any_grid))
+            self.steps.append(OwnLaunch([call], grid, threads, min_blocks_per_sm, shared, cooperative, takes_any_grid))
 
         return launch
 
@@ -178,8 +178,8 @@ class Launches:
         self.may_fault |= not any(counter.adds for counter in counters)
         update = _update(rows, counters, fault_log(record, loop, site or own_site, turn))
         step = self.steps[0 if on == 0 else -1] if self.steps else None
-        if not isinstance(step, Step) or (on is None and step.threads > 1):
-            self.steps.append(Step([update]))
+        if not isinstance(step, OwnLaunch) or (on is None and step.threads > 1):
+            self.steps.append(OwnLaunch([update]))
         else:
             step.calls.insert(0 if on == 0 else len(step.calls) - (step.threads > 1), update)
 
@@ -188,7 +188,7 @@ class Launches:
             Launch(source, [*map(spelled, shape)], [[*map(spelled, words)] for words in parameters], cooperative)
             for step in self.steps
             for source, shape, parameters, cooperative in [
-                step.launch(self.no_update) if isinstance(step, Step) else step
+                step.launch(self.no_update) if isinstance(step, OwnLaunch) else step
             ]
         ]
 

@@ -108,7 +108,7 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
     if (__syncthreads_or(load_relaxed(gave_up) != 0)) return;
 
     // Of the threads that draw one key, the first to leave its tag keeps the totals.
-    const u32 drawn = begin + __umulhi(scramble(begin + threadIdx.x), end - begin);
+    const u32 drawn = begin + __umulhi(scramble(table.state->seed + begin + threadIdx.x), end - begin);
     const Key own = table.order(table.keys.load(drawn));
     const u64 own_hash = view.hash(own);
     const auto tag_of = [](u64 hash) { return u32(hash) >> 1 & -u32(Threads); };
