@@ -89,13 +89,15 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
   const u32 n = table.rows.get(), entries = table.entries();
   auto* const gave_up = reinterpret_cast<u32*>(&table.state->rows_to_sort);
 
+  bool is_lost = false;
   const auto slot_for = [&](const Key& key, u64 hash, u32 row) -> u32 {
     const auto place = view.template insert<KeepsFirst>(key, hash, row, max_probes);
     if (place.row != none) return place.slot;
     const u32 number = place.slot != none ? atomicAdd(groups.found, 1) : none;
     if (number < entries) return groups.slots[number] = place.slot;
     store_relaxed(gave_up, n);
-    return place.slot != none ? place.slot : 0;
+    is_lost = true;
+    return 0;
   };
   const auto in_block = [&]<class Column>(int c, Column) {
     return reinterpret_cast<typename Column::in_block*>(totals[c]);
@@ -146,7 +148,7 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
 #pragma unroll
       for (int u = 0; u < Loads; ++u) {
         const u32 row = first + u * Threads;
-        if (row >= end) break;
+        if (row >= end || is_lost) break;
         const Key key = table.order(loaded[u]);
         const u64 hash = view.hash(key);
         u32 slot;
