@@ -9,8 +9,8 @@ from poolalgo.algorithms.groups import group_reduce, unique
 from poolalgo.algorithms.histogram import bincount, histogram
 from poolalgo.algorithms.indexing import gather, scatter
 from poolalgo.algorithms.joins import isin, join
+from poolalgo.algorithms.kth_value import kth_value
 from poolalgo.algorithms.merge import merge, merge_by_key
-from poolalgo.algorithms.radix_select import kth_value, top_p
 from poolalgo.algorithms.random import Random
 from poolalgo.algorithms.reduce import argmax, argmin, reduce
 from poolalgo.algorithms.runs import reduce_by_key, run_length_encode, scan_by_key
@@ -20,6 +20,7 @@ from poolalgo.algorithms.searchsorted import searchsorted
 from poolalgo.algorithms.select import nonzero, partition, select
 from poolalgo.algorithms.sort import argsort, sort, sort_by_key
 from poolalgo.algorithms.top_k import top_k
+from poolalgo.algorithms.top_p import top_p
 from poolalgo.algorithms.transform import mapped, transform
 from poolalgo.arrays.creation import arange, asarray, copy, empty, from_pointer, full, pointer, zeros
 from poolalgo.arrays.filling import fill

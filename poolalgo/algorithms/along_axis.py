@@ -44,12 +44,9 @@ class _Along:
     """Indices into the lines of `x`. Along its other axes the two broadcast, to `shape`, which has `rows`."""
 
     def __init__(self, plan: Plan, x: Table, indices: Table, axis: Axis, values: Table | None = None) -> None:
-        own, given = (
-            x.require_one_shape().shape,
-            indices.single(ndim=(1 if axis is None else len(x.shape),), kinds="iu"),
-        )
-        self._is_flat, self._axis = axis is None, 0 if axis is None else axes_of(x, axis)[0]
-        own, at = (math.prod(own),) if axis is None else own, self._axis
+        given = indices.single(ndim=(1 if axis is None else len(x.require_one_shape().shape),), kinds="iu")
+        at, own = (0, (math.prod(x.require_one_shape().shape),)) if axis is None else (axes_of(x, axis)[0], x.shape)
+        self._is_flat, self._axis = axis is None, at
         others = [(*shape[:at], 1, *shape[at + 1 :]) for shape in (own, given.shape)]
         try:
             common = 1, *broadcast_row_shape("", others)
@@ -67,7 +64,7 @@ class _Along:
         self.rows = plan.rows(*("the lines of x" if table is x else table for table in matched))
         self.shape = (
             self.rows.capacity,
-            *(given.shape[axis] if axis == at else common[axis] for axis in range(1, len(own))),
+            *(given.shape[at] if each == at else common[each] for each in range(1, len(own))),
         )
 
         steps = list(steps_within(own, (*self.shape[:at], own[at], *self.shape[at + 1 :])))

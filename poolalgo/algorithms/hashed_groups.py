@@ -1,8 +1,8 @@
 """Grouping by a hash table, around a sort that runs only if the device gives the table up: see kernels/groups.cuh."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from poolalgo.planning.plan import Plan
 MIN_ROWS = 1 << 20  # Fewer are sorted in one launch, which takes little longer than sorting their groups would.
 LOG_MIN_GROUP = 3  # Smaller groups, on average, are sorted sooner than they are hashed,
 MAX_GROUPS = 1 << 19  # and so are more than the GPU's cache holds.
-MAX_PROBES = 128
+MAX_PROBES = 64  # Some key needs more once about half of the slots are taken.
 THREADS = 512
-LOADS = 4
-BLOCKS_PER_SM = 3
+LOADS = 2
+BLOCKS_PER_SM = 4
 MAX_CHUNK = 1 << 16
 MAX_ENTRY_BYTES = 64  # A key and its totals, in shared memory.
 
@@ -56,37 +56,25 @@ def unless_hashed(
         return
 
     table, op = KeyTable(plan, keys, LOG_MIN_GROUP, MAX_GROUPS), totals.op.argument if totals else Argument("no_totals")
-    slots, slot_of_row = plan.scratch(np.uint32, table.entries), numbers and plan.scratch(np.uint32, rows.capacity)
-    words = {"totals": plan.scratch(np.uint64, table.slots.size * width), "found": plan.scratch(np.uint32, 1)}
-    groups = struct(f"hashed_groups<{{table}}, {op.type}>", table=table, **words, slots=slots)
+    size = table.slots.size
+    slots, slot_of_row = plan.scratch(np.uint32, size), numbers and plan.scratch(np.uint32, rows.capacity)
+    records, found = plan.scratch(np.uint64, size * (width + (len(keys.columns) == 1))), plan.scratch(np.uint64, 1)
+    groups = struct(f"hashed_groups<{{table}}, {op.type}>", table=table, records=records, found=found, slots=slots)
+    _kernel(plan, "clear_groups", size // 4)(groups=groups, op=op, min_rows=MIN_ROWS)
 
-    def launch(function: str, items: int, **arguments: Any) -> None:
-        plan.kernel("groups.cuh", function, plan.grid(items, 256, 32), 256)(**arguments)
-
-    launch("clear_groups", table.entries // 2, groups=groups, op=op, min_rows=MIN_ROWS)
     keeps_first = bool(firsts) or any(map(is_float, keys.dtypes))  # Equal floats may differ in their bits.
-    grid, loads = plan.grid(rows.capacity, THREADS * LOADS, BLOCKS_PER_SM), LOADS if entry_bytes <= 24 else 1
-    fill = plan.kernel(
-        "groups.cuh",
-        "fill_groups",
-        grid,
-        THREADS,
-        [THREADS, loads, keeps_first],
+    grid, blocks_per_sm = (
+        plan.grid(rows.capacity, THREADS * LOADS, BLOCKS_PER_SM),
         BLOCKS_PER_SM if entry_bytes <= 16 else 2,
     )
+    fill = plan.kernel("groups.cuh", "fill_groups", grid, THREADS, [THREADS, LOADS, keeps_first], blocks_per_sm)
     values = computed.reader(totals.op.reading(totals.values)) if totals else _NO_COLUMNS
-    fill(
-        groups=groups,
-        op=op,
-        values=values,
-        max_chunk=MAX_CHUNK,
-        max_probes=MAX_PROBES,
-        slot_of_row=or_null(slot_of_row),
-    )
+    limits = {"max_chunk": MAX_CHUNK, "max_probes": MAX_PROBES}
+    fill(groups=groups, op=op, values=values, **limits, slot_of_row=or_null(slot_of_row))
 
-    count, to = plan.scratch_length(table.entries)
+    count = Length(size, (found.address,))
     listed, by_key = plan.scratch_table(keys.form, count), Table("slots", (slots,), count)
-    launch("list_groups", table.entries // 4, groups=groups, keys=listed.bits, to=to)
+    _kernel(plan, "list_groups", size // 4)(groups=groups, keys=listed.bits)
     plan_sort(plan, count, listed, listed, by_key, by_key)
     with plan.scope():
         yield table.rows_to_sort
@@ -95,14 +83,11 @@ def unless_hashed(
         "totals": totals.op.writing(totals.result) if totals else _NO_COLUMNS,
         "firsts": or_null(firsts.columns[0].bits if firsts else None),
     }
-    launch("write_groups", table.entries // 4, groups=groups, op=op, count=count, keys=listed.bits, **results, to=sink)
+    _kernel(plan, "write_groups", size // 2)(groups=groups, op=op, count=count, keys=listed.bits, **results, to=sink)
     if numbers:
-        lengths = {"rows": rows, "rows_to_sort": table.rows_to_sort}
-        launch(
-            "number_rows",
-            rows.capacity,
-            **lengths,
-            slot_of_row=slot_of_row,
-            slots=table.slots,
-            numbers=numbers.flat.bits,
-        )
+        places = {"slot_of_row": slot_of_row, "slots": table.slots, "numbers": numbers.flat.bits}
+        _kernel(plan, "number_rows", rows.capacity)(rows=rows, rows_to_sort=table.rows_to_sort, **places)
+
+
+def _kernel(plan: Plan, function: str, threads: int) -> Callable[..., None]:
+    return plan.kernel("groups.cuh", function, plan.grid(threads, 256, 8), 256)

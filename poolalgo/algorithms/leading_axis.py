@@ -1,4 +1,4 @@
-"""Totals and scans along an axis that is not the last, whole or in segments: see kernels/leading_axis.cuh."""
+"""Totals and scans along an axis that is not the last: see kernels/leading_axis.cuh."""
 
 import dataclasses
 import functools
@@ -9,7 +9,6 @@ import numpy as np
 
 from poolalgo.algorithms.axes import Lines
 from poolalgo.algorithms.operators import Operator
-from poolalgo.algorithms.segments import Segments
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType
 from poolalgo.errors import ArgumentError
@@ -21,12 +20,11 @@ THREADS = 256
 MIN_BLOCKS_PER_SM = 4
 MAX_BLOCKS_PER_SM = 64
 LOG_CHUNK = 6
-LOADED_BYTES = 64  # What a thread loads at once,
-MAX_LOADS = 16  # in at most so many items.
+LOADED_BYTES = 64  # What a thread loads at once.
 MIN_WHOLE_LINES = 384  # For each multiprocessor. With that many, a scan is quicker with one thread for each line.
 MAX_SPLIT_ROWS = 2**31 - 1
 
-_NO_TOTALS = struct("chunk_totals", words=None)
+Source = Table | Argument  # The input, or the `chunk_totals` of an earlier launch.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,28 +35,18 @@ class Chunks:
     rows: Length
     inner: int
     owners: Column | None = None
-    order: Column | None = None
     shift: int = 0
-    step: int = dataclasses.field(default_factory=lambda: LOG_CHUNK)
+    step: int = LOG_CHUNK
+    log_ways: int = 0
 
     @classmethod
     def of(cls, lines: Lines) -> "Chunks":
         return cls(lines.outer, lines.length, lines.inner)
 
-    @classmethod
-    def split(cls, plan: Plan, values: Table, rows: Length, order: Column | None = None) -> "Chunks":
-        """Along the first axis. The caller must have `owners` filled."""
-        if rows.capacity > MAX_SPLIT_ROWS:
-            raise ArgumentError(
-                f"{values.name} has {rows.capacity} rows of several items; give at most {MAX_SPLIT_ROWS}"
-            )
-        inner = math.prod(values.require_one_shape().shape[1:])
-        return cls(Length(1), rows, inner, plan.scratch(np.int32, rows.capacity), order)
-
     @property
     def argument(self) -> Argument:
-        numbers = {"inner": self.inner, "shift": self.shift, "step": self.step}
-        return struct("line_chunks", outer=self.outer, rows=self.rows, **numbers, owners=self.owners, order=self.order)
+        numbers = {"inner": self.inner, "shift": self.shift, "step": self.step, "log_ways": self.log_ways}
+        return struct("line_chunks", outer=self.outer, rows=self.rows, **numbers, owners=self.owners)
 
     @property
     def per_line(self) -> int:
@@ -71,81 +59,76 @@ class Chunks:
     @property
     def above(self) -> "Chunks":
         """Those of the lines that their totals form."""
-        return dataclasses.replace(self, shift=self.shift + self.step, order=None)
+        return dataclasses.replace(self, shift=self.shift + self.step)
+
+    def scratch(self, plan: Plan, total: Sequence[DType]) -> Argument:
+        """For a value with those members for each chunk, whatever its padding."""
+        size = len(total) * max(dtype.itemsize for dtype in total)
+        return struct("chunk_totals", words=plan.scratch(np.uint8, self.count * size).address)
 
 
 def plan_totals(
     plan: Plan, chunks: Chunks, reducer: Argument, total: Sequence[DType], values: Table, out: Table
 ) -> None:
     """One for each line. `reducer` is as in kernels/reducers.cuh, and its value has the members `total`."""
-    source: Table | Argument = values
+    chunks = dataclasses.replace(chunks, log_ways=max(32 // max(chunks.inner, 1), 1).bit_length() - 1)
+    source: Source = values
     while chunks.per_line > 1:
-        source, chunks = _folded(plan, chunks, reducer, total, source), chunks.above
+        fold(plan, chunks, reducer, total, source, source := chunks.scratch(plan, total))
+        chunks = chunks.above
+    fold(plan, chunks, reducer, total, source, out)
+
+
+def fold(plan: Plan, chunks: Chunks, reducer: Argument, total: Sequence[DType], source: Source, out: Source) -> None:
     _kernel(plan, "fold_chunks", chunks, reducer, total, source)(out=out)
 
 
 def plan_scan(plan: Plan, chunks: Chunks, op: Operator, values: Table, result: Table, exclusive: bool) -> None:
     if chunks.outer.capacity * chunks.inner >= MIN_WHOLE_LINES * plan.multiprocessors:
         chunks = dataclasses.replace(chunks, step=30)
-    _with_carries(plan, "scan_chunks", chunks, op, op.reading(values))(out=op.writing(result), exclusive=exclusive)
+    _scan(plan, chunks, op, op.reading(values), op.writing(result), exclusive)
 
 
-def plan_split_totals(plan: Plan, chunks: Chunks, op: Operator, values: Table, result: Table) -> None:
-    """A row for each segment that has rows, as far as the result's capacity allows."""
-    launch = _with_carries(plan, "total_segments", chunks, op, op.reading(values))
-    launch(out=op.writing(result), segments=result.length)
-
-
-def plan_segment_totals(
-    plan: Plan, segments: Segments, op: Operator, values: Table, result: Table, to: Argument
-) -> None:
-    """The same between offsets. The number of segments goes `to` a sink."""
-    if segments.capacity > MAX_SPLIT_ROWS:
-        raise ArgumentError(f"there are {segments.capacity} segments of rows; give at most {MAX_SPLIT_ROWS}")
-    chunks = Chunks.split(plan, values, segments.rows)
-    grid = plan.grid(max(segments.items, segments.capacity), THREADS, MAX_BLOCKS_PER_SM)
-    launch = plan.kernel("leading_axis.cuh", "own_rows", grid, THREADS)
-    launch(split=segments, inner=chunks.inner, owners=chunks.owners, op=op, out=op.writing(result), result=to)
-    plan_split_totals(plan, chunks, op, values, result)
-
-
-def _with_carries(
-    plan: Plan, function: str, chunks: Chunks, op: Operator, source: Table | Argument
-) -> Callable[..., None]:
-    """Launch what gives each chunk the total of those before it, and return what launches the function."""
-    reducer, carries = struct("total_reducer<{op}>", op=op), _NO_TOTALS
+def _scan(plan: Plan, chunks: Chunks, op: Operator, source: Source, out: Source, exclusive: bool) -> None:
+    reducer, carries = struct("total_reducer<{op}>", op=op), struct("chunk_totals", words=None)
     if chunks.per_line > 1:
-        carries = _folded(plan, chunks, reducer, op.accumulators, source)
-        _with_carries(plan, "scan_chunks", chunks.above, op, carries)(out=carries, exclusive=False)
-    return _kernel(plan, function, chunks, reducer, op.accumulators, source, carries=carries)
+        fold(plan, chunks, reducer, op.accumulators, source, carries := chunks.scratch(plan, op.accumulators))
+        _scan(plan, chunks.above, op, carries, carries, False)
+    _kernel(plan, "scan_chunks", chunks, reducer, op.accumulators, source)(
+        carries=carries, out=out, exclusive=exclusive
+    )
 
 
-def _folded(
-    plan: Plan, chunks: Chunks, reducer: Argument, total: Sequence[DType], source: Table | Argument
-) -> Argument:
-    size = len(total) * max(dtype.itemsize for dtype in total)  # Whatever the padding.
-    totals = struct("chunk_totals", words=plan.scratch(np.uint8, chunks.count * size).address)
-    _kernel(plan, "fold_chunks", chunks, reducer, total, source)(out=totals)
-    return totals
+def row_width(values: Table, rows: Length) -> int:
+    """Of rows that are split into segments. Kernels number those rows in 32 bits."""
+    if rows.capacity > MAX_SPLIT_ROWS:
+        raise ArgumentError(f"{values.name} has {rows.capacity} rows of several items; give at most {MAX_SPLIT_ROWS}")
+    return math.prod(values.shape[1:])
+
+
+def loads_of(values: Table, room: int) -> int:
+    """How many rows a thread loads at once, into registers of so many bytes."""
+    return 1 if computed.is_costly(values) else _fitting(computed.loaded_dtypes(values), room)
+
+
+def _fitting(dtypes: Sequence[DType], room: int) -> int:
+    return max(room // max(sum(max(dtype.itemsize, 4) for dtype in dtypes), 4), 1)
 
 
 def _kernel(
-    plan: Plan,
-    function: str,
-    chunks: Chunks,
-    reducer: Argument,
-    total: Sequence[DType],
-    source: Table | Argument,
-    **arguments: Argument,
+    plan: Plan, function: str, chunks: Chunks, reducer: Argument, total: Sequence[DType], source: Source
 ) -> Callable[..., None]:
-    is_split, dtypes = chunks.owners is not None, computed.loaded_dtypes(source) if isinstance(source, Table) else total
-    size = sum(max(dtype.itemsize, 4) for dtype in dtypes) + 4 * is_split
-    is_costly = isinstance(source, Table) and computed.is_costly(source)
-    tuning = [1 if is_costly else max(1, min(LOADED_BYTES // max(size, 1), MAX_LOADS)), is_split]
-    grid, min_blocks_per_sm = (
+    is_split = chunks.owners is not None
+    room = LOADED_BYTES >> is_split  # The rest is for the owners.
+    if isinstance(source, Table):
+        loads, source = loads_of(source, room), computed.reader(source)
+    else:
+        loads = _fitting(total, room)
+    grid, blocks_per_sm = (
         plan.grid(chunks.count, THREADS, MAX_BLOCKS_PER_SM),
         MIN_BLOCKS_PER_SM if len(total) <= 2 else 1,
     )
-    launch = plan.kernel("leading_axis.cuh", function, grid, THREADS, tuning, min_blocks_per_sm)
-    reader = computed.reader(source) if isinstance(source, Table) else source
-    return functools.partial(launch, lines=chunks, reducer=reducer, input=reader, **arguments)
+    launch = plan.kernel(
+        "leading_axis.cuh", function, grid, THREADS, [loads, is_split, chunks.log_ways > 0], blocks_per_sm
+    )
+    return functools.partial(launch, lines=chunks, reducer=reducer, input=source)

@@ -13,6 +13,7 @@ from poolalgo.algorithms.axes import Axis, Lines, axes_of, take_axis
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.leading_axis import Chunks
 from poolalgo.algorithms.operators import Operator, take_operator
+from poolalgo.algorithms.row_segments import plan_row_totals
 from poolalgo.algorithms.segments import Segments
 from poolalgo.arrays.vector import ArrayCall
 from poolalgo.backends.declarations import Argument, struct
@@ -116,7 +117,7 @@ def _reduce_segments(plan: Plan, values: Table, offsets: Table, *taken: Any) -> 
         sink, result = plan.sink(segments.capacity), plan.result(form, Length(segments.capacity))
     values = plan.readable(values, rows, in_tiles=True, skips_rows=True)
     if row_shape:
-        leading_axis.plan_segment_totals(plan, segments, op, values, result, sink)
+        plan_row_totals(plan, segments, op, values, result, sink)
     else:
         reducer = struct("total_reducer<{op}>", op=op)
         _fold(plan, reducer, op.accumulators, op.reading(values), segments, op.writing(result), sink)

@@ -12,7 +12,9 @@ from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.leading_axis import Chunks
 from poolalgo.algorithms.operators import Operator, part_of, take_operator
 from poolalgo.algorithms.ordering import host_radix_keys, row_order
-from poolalgo.algorithms.scan import MAX_ITEMS, plan_from_heads, scan_on_host
+from poolalgo.algorithms.row_segments import plan_row_totals
+from poolalgo.algorithms.scan import MAX_ITEMS, plan_from_heads, plan_offsets, scan_on_host
+from poolalgo.algorithms.segments import Segments
 from poolalgo.algorithms.tiles import Tiling, count_dtype, single_pass
 from poolalgo.arrays.checks import flag
 from poolalgo.arrays.vector import ArrayCall
@@ -96,10 +98,13 @@ def plan_reduce_runs(
     """Values with rows of several items may be in another `order` than the keys."""
     values = plan.readable(values, rows, in_tiles=True)
     if values.shape[1:]:
-        chunks = Chunks.split(plan, values, rows, order)
-        plan_number_runs(plan, rows, keys, chunks.owners)
-        plan_encode_runs(plan, rows, keys, firsts, None, sink)
-        return leading_axis.plan_split_totals(plan, chunks, op, values, totals)
+        lengths = plan.scratch_table(Form.of(count_dtype(rows.capacity)), firsts.length)
+        plan_encode_runs(plan, rows, keys, firsts, lengths, sink)
+        entries, end = plan.scratch_length(firsts.length.capacity + 1)
+        offsets = plan.scratch_table(Form.of(np.int64), entries)
+        plan_offsets(plan, lengths, offsets.columns[0], end)
+        segments = Segments.between(plan, rows, offsets)
+        return plan_row_totals(plan, segments, op, values, totals, plan.sink(totals.length.capacity), order)
     source, dtypes = op.tile_input(values)
     loaded, staged = keys.dtypes + dtypes, keys.dtypes + op.accumulators
     launch = _kernel(plan, "reduce_runs", rows, loaded, staged, op.accumulators)
@@ -118,7 +123,7 @@ def _scan_by_key(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostVer
     result = plan.result(totals_form(op, values), rows, over_any=[values])
     values = plan.readable(values, rows, in_tiles=True)
     if values.shape[1:]:
-        chunks = Chunks.split(plan, values, rows)
+        chunks = Chunks(Length(1), rows, leading_axis.row_width(values, rows), plan.scratch(np.int32, rows.capacity))
         plan_number_runs(plan, rows, keys, chunks.owners)
         leading_axis.plan_scan(plan, chunks, op, values, result, exclusive)
     else:

@@ -43,6 +43,7 @@ class Results:
         self._inputs = inputs
         self._copies: list[tuple[Length, Column, Column]] = []
         self._commits: dict[Length, list[Counter]] = {}
+        self._found: list[Length] = []  # In scratch, and perhaps only once the algorithm's last launch has ended.
         self._lengths: dict[Ref, object] = {}
 
     @property
@@ -94,7 +95,8 @@ class Results:
             columns = iter([layout.column for layout in layouts])
         else:
             rows, sink = self._plan.scratch_length(capacity)
-            self._commit(Length(2**63 - 1, rows.counts), counters)
+            self._found.append(Length(2**63 - 1, rows.counts))
+            self._commit(self._found[-1], counters)
             staged = [
                 not is_direct or layout.column.capacity < capacity
                 for layout, is_direct in zip(layouts, direct, strict=True)
@@ -105,11 +107,13 @@ class Results:
     def deliver(self, checks: Sequence[tuple[Length, Ref | None]]) -> None:
         """Add the launches that follow the algorithm's own, and check the lengths in `checks`."""
         assert len(self.parts) == len(self.given), "the planner must declare every part of its result"
+        own_launches = len(self._plan.steps)
         for rows, source, target in self._copies:
             moves.move(self._plan, rows, source, target)
         for rows, counters in self._commits.items():
             # The last launch may still be reading an input's count, and only the same number can be stored over it.
             rides = all(not self._is_read(x) or (x.count in rows.counts and not self._is_an_array(x)) for x in counters)
+            rides &= rows not in self._found or len(self._plan.steps) > own_launches
             for start in range(0, len(counters), 2):
                 self._plan.add_count_update(rows, counters[start : start + 2], on=-1 if rides else None)
         for rows, site in reversed(checks):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.algorithms import leading_axis
+from poolalgo.algorithms import leading_axis, row_segments
 from tests.algorithms import data
 from tests.algorithms.oracles import by_column, compose, composed, running_sum, stable_order
 from tests.algorithms.shared import Case, each, shared_checks
@@ -204,6 +204,18 @@ def test_a_float_total_does_not_depend_on_the_capacity(pool):
 def test_a_leading_axis_is_not_transposed(pool):
     x = pa.empty((4096, 256), "f4")
     assert max(pa.prepare(function, x, axis=0) for function in (pa.reduce, pa.argmax, pa.scan)) < x.nbytes / 8
+
+
+@pytest.mark.parametrize("log_chunk", [1, 3, 7])
+def test_segments_of_rows_of_any_length_keep_their_order(pool, monkeypatch, log_chunk):
+    monkeypatch.setattr(row_segments, "LOG_CHUNK", log_chunk)
+    n = 3 << min(5 * log_chunk, 14)
+    a, b = (x.reshape(n, 2) for x in data.maps(np.random.default_rng(0), 2 * n))
+    for bounds in ([0, n], [1, 5, 5, n // 3, n - 1], [n // 3 + 1, n]):
+        totals = pa.to_host(pa.reduce(on_device((a, b)), compose, init=(3, 1), segments=pa.asarray(np.array(bounds))))
+        for segment, rows in enumerate(itertools.starmap(slice, itertools.pairwise(bounds))):
+            scans = composed(np.append(1, a[rows, 1]), np.append(0, b[rows, 1]), (3, 1))
+            assert [x[segment, 1] for x in totals] == [x[-1] for x in scans]
 
 
 def test_a_vector_of_offsets_between_rows(pool):

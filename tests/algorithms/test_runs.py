@@ -159,6 +159,12 @@ def test_counts_of_64_bits(pool, monkeypatch):
     assert_same(pa.to_host(pa.reduce_by_key(*on_device((keys, values)))), reduced(running_sum, keys, values))
 
 
+def test_out_may_have_a_count_for_each_column(pool):
+    keys = np.array([5, 5, 6]), np.array([1, 1, 1])
+    out = (pa.Vector(3, "i8"), pa.Vector(3, "i8")), pa.Vector(3, "i8")
+    assert_same(pa.to_host(pa.run_length_encode(on_device(keys), out=out)), encoded(keys))
+
+
 def test_out_sets_the_dtype_of_counts(pool):
     out = pa.run_length_encode(pa.asarray(np.array([5, 5, 6], "i4")), out=pa.Vector(3, ("i4", "u1")))
     assert_same(pa.to_host(out), (np.array([5, 6], "i4"), np.array([2, 1], "u1")))

@@ -1,10 +1,11 @@
-// Grouping by a hash table, for keys that repeat. It gives up once there are more groups than the table has entries,
+// Grouping by a hash table, for keys that repeat. It gives up once the table is so full that a key finds no slot soon,
 // and leaves the rows to the sort. Otherwise only the groups are sorted.
 #pragma once
 
 #include <poolalgo/kernels/atomics.cuh>
 #include <poolalgo/kernels/hashing.cuh>
 #include <poolalgo/kernels/operators.cuh>
+#include <poolalgo/kernels/tiles.cuh>
 
 namespace poolalgo::detail {
 
@@ -44,17 +45,19 @@ struct total_column {
 template <class Table, class Op>
 struct hashed_groups {
   using value = typename Op::value;
+  // A key of one column has a hash of its own. A copy of that beside its totals saves most rows two further loads.
+  static constexpr int has_copy = Table::key::size == 1, words = has_copy + value::size;
   Table table;
-  u64* totals;  // A word for each slot and column.
-  u32* found;   // How many groups there are,
-  u32* slots;   // and their slots.
+  u64* records;  // For each slot: that copy, or 0 until it is made, and then a word for each column of totals.
+  u64* found;    // How many groups there are,
+  u32* slots;    // and their slots.
 
   // Calls body(c, column, total) for each column of a slot's totals.
   template <class Body>
   POOLALGO_DEVICE void for_each_total(i64 slot, Body body) const {
     for_each_index<value::size>([&]<int C>(constant<C> c) {
       using column = total_column<Op, C>;
-      body(c, column{}, reinterpret_cast<typename column::in_table*>(totals + slot * value::size + C));
+      body(c, column{}, reinterpret_cast<typename column::in_table*>(records + slot * words + has_copy + C));
     });
   }
 };
@@ -67,6 +70,7 @@ POOLALGO_DEVICE void clear_groups(const Groups& groups, const Op& op, i64 min_ro
   if (grid_thread() == 0) *groups.found = 0, groups.table.state->rows_to_sort = n < min_rows ? n : 0;
   const auto identity = op.identity();
   for (i64 slot = grid_thread(); slot < 2 * groups.table.entries(); slot += grid_threads()) {
+    if (groups.has_copy) groups.records[slot * groups.words] = 0;
     groups.for_each_total(slot, [&](auto c, auto, auto* total) { *total = get<c>(identity); });
   }
 }
@@ -86,16 +90,22 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
 
   const Table& table = groups.table;
   const typename Table::view view(table);
-  const u32 n = table.rows.get(), entries = table.entries();
+  const u32 n = table.rows.get();
   auto* const gave_up = reinterpret_cast<u32*>(&table.state->rows_to_sort);
 
   bool is_lost = false;
   const auto slot_for = [&](const Key& key, u64 hash, u32 row) -> u32 {
+    constexpr bool uses_copy = hashed_groups<Table, Op>::has_copy && !KeepsFirst;
+    if (uses_copy && hash != 0) {
+      const u32 slot = view.first_slot(hash);
+      if (load_relaxed(groups.records + slot * groups.words) == hash) return slot;
+    }
     const auto place = view.template insert<KeepsFirst>(key, hash, row, max_probes);
-    if (place.row != none) return place.slot;
-    const u32 number = place.slot != none ? atomicAdd(groups.found, 1) : none;
-    if (number < entries) return groups.slots[number] = place.slot;
-    store_relaxed(gave_up, n);
+    if (place.slot != none) {
+      if (uses_copy && place.row == none) store_relaxed(groups.records + place.slot * groups.words, hash);
+      return place.slot;
+    }
+    if (load_relaxed(gave_up) == 0) store_relaxed(gave_up, n);
     is_lost = true;
     return 0;
   };
@@ -178,15 +188,32 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
   }
 }
 
-// The key of each group, for the sort, and in its slot just its row. There are none if the table was given up.
+// Lists each group's slot and key, for the sort, and leaves in the slot just its row.
 template <class Groups, class Keys>
-POOLALGO_DEVICE void list_groups(const Groups& groups, Keys keys, const sink& to) {
-  const typename decltype(groups.table)::view view(groups.table);
-  const i64 count = groups.table.state->rows_to_sort != 0 ? 0 : *groups.found;
-  if (grid_thread() == 0) to.commit(count);
-  for (i64 i = grid_thread(); i < count; i += grid_threads()) {
-    const u32 slot = groups.slots[i];
-    keys.store(i, groups.table.keys.load(groups.table.slots[slot] = view.row_in(slot)));
+POOLALGO_DEVICE void list_groups(const Groups& groups, Keys keys) {
+  constexpr int each = 4;
+  const auto& table = groups.table;
+  if (table.state->rows_to_sort != 0 || table.rows.get() == 0) return;
+  const typename decltype(groups.table)::view view(table);
+  const i64 size = 2 * table.entries();
+  for (i64 first = (grid_thread() & -32) * each; first < size; first += grid_threads() * each) {
+    const auto slot = [&](int u) { return first + 32 * u + lane_index(); };
+    u32 taken = 0;
+    typename Keys::row_type found[each];
+#pragma unroll
+    for (int u = 0; u < each; ++u) taken |= u32(slot(u) < size && table.slots[slot(u)] != table.none) << u;
+#pragma unroll
+    for (int u = 0; u < each; ++u) found[u] = table.keys.load(taken >> u & 1 ? view.row_in(slot(u)) : 0);
+    int count = 0;
+    i64 at = rank_flags(taken, count);
+    at += from_lane(lane_index() == 0 && count > 0 ? atomicAdd(groups.found, count) : 0, 0);
+#pragma unroll
+    for (int u = 0; u < each; ++u) {
+      if (!(taken >> u & 1)) continue;
+      table.slots[slot(u)] = view.row_in(slot(u));
+      groups.slots[at] = slot(u);
+      keys.store(at++, found[u]);
+    }
   }
 }
 

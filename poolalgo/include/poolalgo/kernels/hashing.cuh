@@ -51,6 +51,7 @@ struct key_table {
       for_each_index<key::size>([&]<int C>(constant<C>) { mixed = scramble(mixed ^ get<C>(wanted)); });
       return mixed;
     }
+    POOLALGO_DEVICE u32 first_slot(u64 mixed) const { return __umulhi(mixed >> 32, size_); }
     POOLALGO_DEVICE u32 row_in(u32 slot) const { return table_.slots[slot] & row_mask_; }
 
     // A row with that key, or `none`.
@@ -79,7 +80,6 @@ struct key_table {
     }
 
    private:
-    POOLALGO_DEVICE u32 first_slot(u64 mixed) const { return __umulhi(mixed >> 32, size_); }
     POOLALGO_DEVICE u32 next_slot(u32 slot) const { return slot + 1 < size_ ? slot + 1 : 0; }
     POOLALGO_DEVICE bool holds(u32 word, const key& wanted, u64 mixed) const {
       return (word ^ u32(mixed)) <= row_mask_ && are_equal(table_.order(table_.keys.load(word & row_mask_)), wanted);

@@ -13,8 +13,8 @@ struct line_chunks {
   i64 inner;
   i64 shift;          // An item stands for 2^shift rows,
   i64 step;           // and a chunk has 2^step items.
+  i64 log_ways;       // So many chunks take turns at their rows, where the lines are few and any order will do.
   const i32* owners;  // If the lines are split: each row's segment. They do not decrease.
-  const u32* order;   // If not null: where each row is.
 };
 
 // An input, or an output, with a value for each chunk.
@@ -30,7 +30,7 @@ struct stored_values {
   POOLALGO_DEVICE Value load(i64 index) const { return values[index]; }
 };
 
-template <int Loads, bool IsSplit>
+template <int Loads, bool IsSplit, bool TakesTurns = false>
 class chunk {
  public:
   template <class Body>
@@ -41,18 +41,16 @@ class chunk {
     }
   }
 
-  i64 number, column;  // Its place among the totals, and on the inner axis.
+  i64 number;  // Its place among the totals.
   i64 begin;
   int size;
-  bool is_last;
 
   // That of the last row behind its item `u`.
   POOLALGO_DEVICE i32 owner(int u) const {
     return IsSplit ? lines_.owners[smaller((begin + u + 1) << lines_.shift, rows_) - 1] : 0;
   }
-  POOLALGO_DEVICE i64 index(int u) const {
-    return start_ + (IsSplit && lines_.order != nullptr ? lines_.order[begin + u] : begin + u) * lines_.inner;
-  }
+  POOLALGO_DEVICE i64 position(int u) const { return begin + u * ways_; }
+  POOLALGO_DEVICE i64 index(int u) const { return start_ + u * stride_; }
   // Where the items of its last segment begin.
   POOLALGO_DEVICE int last_part() const {
     return IsSplit && size > 0 ? partition_point(0, size - 1, [&](int u) { return owner(u) < owner(size - 1); }) : 0;
@@ -85,7 +83,7 @@ class chunk {
         if constexpr (has_totals) {
           body(first, owners[l], loaded[l]);
         } else {
-          body(first, owners[l], reducer.item(input.map(loaded[l], index(first)), begin + first));
+          body(first, owners[l], reducer.item(input.map(loaded[l], index(first)), position(first)));
         }
       }
     };
@@ -101,23 +99,27 @@ class chunk {
   POOLALGO_DEVICE chunk(const line_chunks& lines, i64 rows, i64 n, i64 chunks, i64 number)
       : number(number), lines_(lines), rows_(rows) {
     const i64 band = number / lines.inner, outer = band / chunks;
-    column = number - band * lines.inner;
-    begin = (band - outer * chunks) << lines.step;
-    size = smaller(n - begin, 1ll << lines.step);
-    is_last = begin + size == n;
-    start_ = outer * n * lines.inner + column;
+    const i64 own = band - outer * chunks, first = own >> lines.log_ways << lines.log_ways;
+    ways_ = TakesTurns && (first + (1 << lines.log_ways)) << lines.step <= n ? 1 << lines.log_ways : 1;
+    begin = ways_ > 1 ? (first << lines.step) + own - first : own << lines.step;
+    size = smaller(n - (own << lines.step), 1ll << lines.step);
+    start_ = (outer * n + begin - band) * lines.inner + number;
+    stride_ = ways_ * lines.inner;
   }
 
   const line_chunks& lines_;
-  i64 rows_, start_;
+  i64 rows_, start_, stride_;
+  int ways_;
 };
 
 // The total of each chunk's last segment.
-template <int Loads, bool IsSplit, class Reducer, class Input, class Out>
+template <int Loads, bool IsSplit, bool TakesTurns, class Reducer, class Input, class Out>
 POOLALGO_DEVICE void fold_chunks(const line_chunks& lines, const Reducer& reducer, const Input& input, Out out) {
   using Value = typename Reducer::value;
-  const auto follow = [&](const Value& a, const Value& b) { return reducer.follow(a, b); };
-  chunk<Loads, IsSplit>::for_each(lines, [&](const auto& own) {
+  const auto follow = [&](const Value& a, const Value& b) {
+    return is_same<Input, chunk_totals> ? reducer(a, b) : reducer.follow(a, b);
+  };
+  chunk<Loads, IsSplit, TakesTurns && Reducer::commutes>::for_each(lines, [&](const auto& own) {
     partial<Value> total{};
     own.visit(own.last_part(), own.size, reducer, input, [&](int, i32, const Value& item) { total.add(follow, item); });
     if constexpr (is_same<Out, chunk_totals>) {
@@ -129,7 +131,7 @@ POOLALGO_DEVICE void fold_chunks(const line_chunks& lines, const Reducer& reduce
 }
 
 // `carries` has the scan of what `fold_chunks` gave. A thread reads each item before it writes it.
-template <int Loads, bool IsSplit, class Op, class Input, class Out>
+template <int Loads, bool IsSplit, bool, class Op, class Input, class Out>
 POOLALGO_DEVICE void scan_chunks(const line_chunks& lines, const total_reducer<Op>& reducer, const Input& input,
                                  chunk_totals carries, Out out, i64 exclusive) {
   using Value = typename Op::value;
@@ -151,49 +153,6 @@ POOLALGO_DEVICE void scan_chunks(const line_chunks& lines, const total_reducer<O
       }
     });
   });
-}
-
-// Each chunk writes the totals of the segments that end in it. It skips what only `fold_chunks` has to read.
-template <int Loads, bool IsSplit, class Op, class Input, class Out>
-POOLALGO_DEVICE void total_segments(const line_chunks& lines, const total_reducer<Op>& reducer, const Input& input,
-                                    chunk_totals carries, Out out, length segments) {
-  using Value = typename Op::value;
-  const Op& op = reducer.op;
-  const u64 count = segments.get();
-  chunk<Loads, IsSplit>::for_each(lines, [&](const auto& own) {
-    const int end = own.is_last || own.owner(own.size) != own.owner(own.size - 1) ? own.size : own.last_part();
-    if (end == 0) return;
-    auto total = own.template carried<Value>(carries);
-    i32 segment = own.owner(0);
-    const auto close = [&] {
-      if (u64(segment) >= count) return;
-      op.store(out, segment * lines.inner + own.column, op.has_init ? op(op.initial(), total.value) : total.value);
-    };
-    own.visit(0, end, reducer, input, [&](int, i32 owner, const Value& item) {
-      if (owner != segment) close(), total.present = false, segment = owner;
-      total.add(op, item);
-    });
-    close();
-  });
-}
-
-// Finds each row's segment, which is -1 before the first, and writes the totals of the segments that have no rows.
-template <class Op, class Out>
-POOLALGO_DEVICE void own_rows(const segments& split, i64 inner, i32* owners, const Op& op, Out out,
-                              const sink& result) {
-  const segment_list list = split.get();
-  if (grid_thread() == 0) result.commit(list.count);
-  for (i64 row = grid_thread(); row < list.items; row += grid_threads()) {
-    const i64 entries = list.count + (list.count > 0);
-    owners[row] = partition_point(0ll, entries, [&](i64 i) { return list.offset(i) <= row; }) - 1;
-  }
-  for (i64 first = grid_thread() & -32; first < list.count; first += grid_threads()) {
-    const i64 own = first + lane_index();
-    const bool is_empty = own < list.count && list.bounds(own).size() == 0 && own < result.capacity;
-    for (u32 left = __ballot_sync(all_lanes, is_empty); left != 0; left &= left - 1) {
-      for (i64 i = lane_index(); i < inner; i += 32) op.store(out, (first + __ffs(left) - 1) * inner + i, op.initial());
-    }
-  }
 }
 
 }  // namespace poolalgo::detail

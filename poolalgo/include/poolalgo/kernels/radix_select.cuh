@@ -72,17 +72,27 @@ struct digit_place {
   }
 };
 
-// Calls body(position, items) for this thread's share of some items of the row that begins at `base`.
+// Calls body(position, items) for this thread's share of some items of the row that begins at `base`. The next
+// ones are on their way meanwhile.
 template <int Threads, int Loads, class Input, class Body>
 POOLALGO_DEVICE void for_each_in_row(const Input& input, i64 base, span items, Body body) {
   const auto stored = input.stored();
   i64 first = items.begin + threadIdx.x;
-  for (; first + (Loads - 1) * Threads < items.end; first += Loads * Threads) {
-    decltype(stored.load(0)) loaded[Loads];
+  const auto is_whole = [&] { return first + (Loads - 1) * Threads < items.end; };
+  decltype(stored.load(0)) next[Loads], loaded[Loads];
+  const auto load_next = [&] {
+    if (!is_whole()) return;
 #pragma unroll
-    for (int u = 0; u < Loads; ++u) loaded[u] = stored.load(base + first + u * Threads);
+    for (int u = 0; u < Loads; ++u) next[u] = stored.load(base + first + u * Threads);
+  };
+  for (load_next(); is_whole();) {
+    const i64 at = first;
 #pragma unroll
-    for (int u = 0; u < Loads; ++u) body(first + u * Threads, input.map(loaded[u], base + first + u * Threads));
+    for (int u = 0; u < Loads; ++u) loaded[u] = next[u];
+    first += Loads * Threads;
+    load_next();
+#pragma unroll
+    for (int u = 0; u < Loads; ++u) body(at + u * Threads, input.map(loaded[u], base + at + u * Threads));
   }
   if constexpr (Loads > 1)
     for_each_in_row<Threads, larger(Loads / 4, 1)>(input, base, {first - threadIdx.x, items.end}, body);
@@ -106,7 +116,7 @@ POOLALGO_DEVICE void radix_select(length rows, length width, const Search& searc
   using Mass = typename Search::mass;
   using State = select_state<Key, Mass>;
   constexpr int bins = 1 << Bits, limbs = Search::limbs, own_bins = bins / Threads;
-  __shared__ u32 sums[limbs][bins], chosen;
+  __shared__ u32 sums[limbs][bins + 1], chosen;
   __shared__ Mass of_warp[Threads / 32];
   __shared__ State state;
 
@@ -134,7 +144,8 @@ POOLALGO_DEVICE void radix_select(length rows, length width, const Search& searc
       __syncthreads();
 
       const auto add = [&](const Key& key) {
-        if (place.matches(key, now.prefix)) add_limbs(sums, place.of(key), search.amount(key));
+        const bool matches = place.matches(key, now.prefix);  // For a mere count, a spare bin costs less than a branch.
+        if (matches || limbs == 1) add_limbs(sums, matches ? place.of(key) : bins, search.amount(key));
       };
       if (Search::keeps && now.from == State::kept) {
         const span own = share_of(now.candidates);
@@ -206,103 +217,5 @@ POOLALGO_DEVICE void radix_select(length rows, length width, const Search& searc
     if (end_pass > passes) search.template finish<Threads, Loads>(row, row * n, share_of(n), part == 0, state);
   }
 }
-
-// Each key has a mass of 1.
-template <class Input, class Order, class K, class Out>
-struct kth_search {
-  using key = typename Order::key;
-  using mass = i64;
-  static constexpr int limbs = 1;
-  static constexpr bool keeps = true;
-  Input input;
-  Order order;
-  i64 passes[key::size];
-  K k;
-  Out out;
-  fault_log faults;
-
-  POOLALGO_DEVICE key key_of(const key& items, i64) const { return order(items); }
-  POOLALGO_DEVICE u64 amount(const key&) const { return 1; }
-  POOLALGO_DEVICE mass mass_of(const u64 (&sum)[limbs], const key&) const { return sum[0]; }
-  POOLALGO_DEVICE mass start(i64, mass total) const {
-    const i64 wanted = k.get();
-    if (u64(wanted) < u64(total)) return wanted;
-    faults.note(fault::index, wanted, total);
-    return -1;
-  }
-  template <class State>
-  POOLALGO_DEVICE bool is_settled(const State&, int) const {
-    return false;
-  }
-  template <int, int, class State>
-  POOLALGO_DEVICE void finish(i64 row, i64, span, bool is_first, const State& state) const {
-    if (!is_first || threadIdx.x != 0) return;
-    key found{};
-    for_each_index<key::size>([&]<int C>(constant<C>) {
-      if (!state.is_void) get<C>(found) = get<C>(order.orders).key_of(get<C>(state.prefix));
-    });
-    out.store(row, found);
-  }
-};
-
-// It finds the least weight that is kept, by leaving out the others from the smallest up. A key is a weight's bits
-// without the sign, and then its position, the last first. All weights in a digit have nearly the same exponent, so
-// their significands add up exactly.
-template <class Real, class Input, class Share>
-struct top_p_search {
-  using Word = bits_of<Real>;
-  using key = row<Word, u32>;
-  using mass = f64;
-  static constexpr int limbs = sizeof(Real) == 4 ? 2 : 3;
-  static constexpr bool keeps = false;
-  static constexpr int fraction_bits = sizeof(Real) == 4 ? 23 : 52, max_exponent = sizeof(Real) == 4 ? 255 : 2047;
-  static constexpr int spread = sizeof(Real) == 4 ? 0 : 7;  // The exponent's bits that the narrowest digit leaves open.
-  Input input;
-  i64 passes[2];
-  i64 position_shift;
-  Share p;
-  bool* mask;
-  fault_log faults;
-
-  template <class Row>
-  POOLALGO_DEVICE key key_of(const Row& items, i64 position) const {
-    const Real weight = Real(items.first);
-    return {weight < 0 ? ~Word(0) : Word(bit_cast<Word>(weight) << 1), {~u32(position) << position_shift}};
-  }
-  POOLALGO_DEVICE static int exponent_of(const key& of) { return of.first >> (fraction_bits + 1); }
-  POOLALGO_DEVICE u64 amount(const key& of) const {
-    const int exponent = exponent_of(of);
-    const Word one = Word(1) << fraction_bits,
-               significand = exponent == 0 ? of.first : (of.first >> 1 & (one - 1)) | one;
-    return significand << (exponent & spread);
-  }
-  POOLALGO_DEVICE mass mass_of(const u64 (&sum)[limbs], const key& digits) const {
-    f64 whole = 0;
-#pragma unroll
-    for (int limb = limbs - 1; limb >= 0; --limb) whole = whole * 0x1p32 + f64(sum[limb]);
-    if (whole == 0) return 0;
-    if (exponent_of(digits) == max_exponent) return whole / 0.;
-    return scalbn(whole, (exponent_of(digits) & ~spread) - max_exponent / 2 - fraction_bits);
-  }
-  POOLALGO_DEVICE mass start(i64 row, mass total) const {
-    const f64 share = f64(item_of(p, row));
-    const bool is_finite = total - total == 0, is_share = share >= 0 && share <= 1;
-    if (!is_finite || !is_share) faults.note(is_finite ? fault::share : fault::weights, row);
-    return is_finite && is_share && share > 0 ? total - __dmul_rn(share, total) : -1;
-  }
-  // All of its equals are kept, unless one of them can still be left out.
-  template <class State>
-  POOLALGO_DEVICE bool is_settled(const State& state, int column) const {
-    return column == 1 && state.left < bit_cast<Real>(Word(state.prefix.first >> 1));
-  }
-  template <int Threads, int Loads, class State>
-  POOLALGO_DEVICE void finish(i64, i64 base, span items, bool, const State& state) const {
-    const key least = state.prefix;
-    const bool is_void = state.is_void;
-    for_each_in_row<Threads, Loads>(input, base, items, [&](i64 position, const auto& loaded) {
-      mask[base + position] = !is_void && !comes_before(key_of(loaded, position), least);
-    });
-  }
-};
 
 }  // namespace poolalgo::detail

@@ -70,28 +70,32 @@ POOLALGO_DEVICE int choose_cut(const f32 (&agreement)[8], u32 varying_digits, u3
 // block looks for equal prefixes in a sample: long ties cost more to sort than the passes that a cut saves.
 template <int Threads>
 POOLALGO_DEVICE bool has_long_ties(const any_keys<u64>& keys, u32 n, int cut) {
-  constexpr u32 samples = 8192, slots = 11264, batch = 16, long_tie = 64;
+  constexpr u32 samples = 8192, slots = 11264, own = samples / Threads, long_tie = 64;
   constexpr u64 golden = 0x9e3779b97f4a7c15ull;
   __shared__ u32 seen[slots], repeats;
-  for (u32 i = threadIdx.x; i < slots; i += Threads) seen[i] = 0;
-  if (threadIdx.x == 0) repeats = 0;
-  __syncthreads();
   const auto scramble = [](u64 x) { return u32((x * golden ^ x * golden >> 29) * golden >> 32); };
-  for (u32 first = threadIdx.x * batch; first < samples; first += Threads * batch) {
-    u64 radix_keys[batch];
+  if (threadIdx.x == 0) repeats = 0;
+
+  // Each sample leaves part of its hash and its number in a slot. Those that find the same hash there from another
+  // sample are repeats. Where two hashes share a slot one loses, so about seven in ten repeats are found.
+  const u32 stride = n / (2 * own) + __umulhi(scramble(threadIdx.x + 1), n / (2 * own));
+  u64 radix_keys[own];
+  keys.load(radix_keys, __umulhi(scramble(threadIdx.x + 1 + Threads), n - (own - 1) * stride), stride, n);
+  u32 hashes[own];
+  const auto mark = [&](u32 u) { return hashes[u] * samples + u * Threads + threadIdx.x; };
 #pragma unroll
-    for (u32 u = 0; u < batch; ++u) radix_keys[u] = keys.radix_key_at(__umulhi(scramble(first + u), n));
-#pragma unroll
-    for (u32 u = 0; u < batch; ++u) {
-      const u32 mark = scramble(radix_keys[u] >> 8 * cut) | 1;
-      u32 found, slot = __umulhi(mark, slots);
-      while ((found = atomicCAS(&seen[slot], 0, mark)) != 0 && found != mark) slot = (slot + 1) % slots;
-      if (found == mark) atomicAdd(&repeats, 1);
-    }
+  for (u32 u = 0; u < own; ++u) {
+    hashes[u] = scramble(radix_keys[u] >> 8 * cut);
+    atomicExch(&seen[__umulhi(hashes[u], slots)], mark(u));
   }
   __syncthreads();
+  u32 found = 0;
+#pragma unroll
+  for (u32 u = 0; u < own; ++u) found += (seen[__umulhi(hashes[u], slots)] ^ mark(u)) - 1 < samples - 1;
+  atomicAdd(&repeats, found);
+  __syncthreads();
   // With ties of length t, about samples^2 / 2 * t / n pairs agree; but there cannot be more repeats than samples.
-  return repeats > smaller<u64>(u64(samples) * samples / 2 * long_tie / n, samples / 4);
+  return repeats > smaller<u64>(u64(samples) * samples / 2 * long_tie / n, samples / 4) * 7 / 10;
 }
 
 // A block for each job and a warp for each digit. The counts become the places where each digit's rows start.
