@@ -58,11 +58,13 @@ def unless_hashed(
     table, op = KeyTable(plan, keys, LOG_MIN_GROUP, MAX_GROUPS), totals.op.argument if totals else Argument("no_totals")
     size = table.slots.size
     slots, slot_of_row = plan.scratch(np.uint32, size), numbers and plan.scratch(np.uint32, rows.capacity)
-    records, found = plan.scratch(np.uint64, size * (width + (len(keys.columns) == 1))), plan.scratch(np.uint64, 1)
-    groups = struct(f"hashed_groups<{{table}}, {op.type}>", table=table, records=records, found=found, slots=slots)
+    keeps_first = bool(firsts) or any(map(is_float, keys.dtypes))  # Equal floats may differ in their bits.
+    hashes = plan.scratch(np.uint64, size) if len(keys.columns) == 1 and not keeps_first else None
+    found = plan.scratch(np.uint64, 2)
+    words = {"totals": plan.scratch(np.uint64, size * width), "hashes": hashes, "found": found}
+    groups = struct(f"hashed_groups<{{table}}, {op.type}>", table=table, **words, slots=slots)
     _kernel(plan, "clear_groups", size // 4)(groups=groups, op=op, min_rows=MIN_ROWS)
 
-    keeps_first = bool(firsts) or any(map(is_float, keys.dtypes))  # Equal floats may differ in their bits.
     grid, blocks_per_sm = (
         plan.grid(rows.capacity, THREADS * LOADS, BLOCKS_PER_SM),
         BLOCKS_PER_SM if entry_bytes <= 16 else 2,

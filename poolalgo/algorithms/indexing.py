@@ -24,7 +24,7 @@ from poolalgo.planning.plan import HostVersion, Note, Plan
 THREADS = 256
 ITEMS = 4
 MIN_BLOCKS_PER_SM = 4
-MAX_BLOCKS_PER_SM = 64
+MAX_BLOCKS_PER_SM = 64  # For a Vector. Blocks that do not loop stay closer together, which suits the cache.
 COMBINE_MAX_BLOCKS_PER_SM = 8
 COMBINE_SLOTS = 1024
 MAX_FUSED_COLUMNS = 4
@@ -97,7 +97,7 @@ class Indices:
     """Checked indices below `limit`, and the launches that go through them. `lines` is as in `index_list` in C++."""
 
     def __init__(self, plan: Plan, rows: Length, column: Column, limit: Length, lines: Argument = _FIRST_AXIS) -> None:
-        self._plan = plan
+        self._plan, self._is_counted = plan, bool(rows.counts)
         per_row = math.prod(column.row_shape)
         self._most = rows.capacity * per_row
         items = plan.readable(Table("indices", (column.flat.bits,), rows), rows)
@@ -107,11 +107,11 @@ class Indices:
 
     def launch(self, function: str, items: int, **arguments: Passable) -> None:
         """A kernel that handles that many `items` for each index."""
-        grid = self.grid(items, MAX_BLOCKS_PER_SM)
+        grid = self.grid(items, MAX_BLOCKS_PER_SM if self._is_counted else None)
         launch = self._plan.kernel("indexing.cuh", function, grid, THREADS, [ITEMS], MIN_BLOCKS_PER_SM)
         launch(indices=self, **arguments)
 
-    def grid(self, width: int, max_blocks_per_sm: int) -> int:
+    def grid(self, width: int, max_blocks_per_sm: int | None) -> int:
         return self._plan.grid(self._most * width, THREADS * ITEMS, max_blocks_per_sm)
 
     def move(self, function: str, source: Table, target: Table, **options: Passable) -> None:

@@ -16,7 +16,7 @@ from poolalgo.planning.operands import WORD_SIZES, Column, Length, Scalar, Table
 THREADS = 256
 UNLOADED_TURNS = 8
 MAX_AXES = 8
-LOG_TILE = 11  # Of the items that a block transposes at once.
+TILE_BYTES = 16384  # What a block transposes at once.
 MIN_TILED_ITEMS = 256  # Of each of many matrices.
 
 
@@ -54,9 +54,10 @@ def transpose(
         shape = count.capacity, int(width), int(height), size // word.itemsize
         strides = int(height * width * size), size, int(width * size), word.itemsize
         return move(plan, count, Column(word, shape, source.address, strides), Column(word, shape, target.address))
-    log_width = min(max(width - 1, 1).bit_length(), max(LOG_TILE - max(height - 1, 1).bit_length(), 5))
-    tiles = count.capacity * -(-width >> log_width) * -(-height >> LOG_TILE - log_width)
-    launch = plan.kernel("transpose.cuh", "transpose", tiles * (size // word.itemsize), THREADS, [THREADS, LOG_TILE], 4)
+    log_tile = (TILE_BYTES // max(word.itemsize, 4)).bit_length() - 1
+    log_width = min(max(width - 1, 1).bit_length(), max(log_tile - max(height - 1, 1).bit_length(), 5))
+    tiles = count.capacity * -(-width >> log_width) * -(-height >> log_tile - log_width)
+    launch = plan.kernel("transpose.cuh", "transpose", tiles * (size // word.itemsize), THREADS, [THREADS, log_tile], 4)
     sides = {"source": Column(word, (), source.address), "target": Column(word, (), target.address)}
     shapes: dict[str, Any] = {"count": count, "rows": rows, "columns": columns, "item_words": size // word.itemsize}
     launch(**shapes, log_width=log_width, padding=padding, **sides)

@@ -91,8 +91,9 @@ CASES = [
     Case(
         "reduce-segments-of-rows",
         lambda x, bounds, **options: pa.reduce(x, segments=bounds, **options),
-        lambda rng, n, dtype: (*of_rows(data.anything, 3)(rng, n, dtype), data.offsets(rng, n)),
+        lambda rng, n, dtype: (*of_rows(data.anything, 12)(rng, n, dtype), data.offsets(rng, n)),
         segment_sums,
+        dtypes=("i4", "i1", "i8"),
         thresholds=(CHUNK, CHUNK**2),
     ),
     Case(
@@ -219,10 +220,12 @@ def test_segments_of_rows_of_any_length_keep_their_order(pool, monkeypatch, log_
 
 
 def test_a_vector_of_offsets_between_rows(pool):
-    rows, bounds = np.arange(400).reshape(200, 2), np.array([3, 3, 150, 150, 151, 199])
-    given, small = (vector_of(rows, 300), vector_of(bounds, 50)), pa.Vector(3, "(2,)i8", on_overflow="drop")
+    rows, bounds = np.arange(500 * 32).reshape(500, 32), np.array([3, 3, 450, 450, 451, 499])
+    given, small = (vector_of(rows, 700), vector_of(bounds, 50)), pa.Vector(3, "(32,)i8", on_overflow="drop")
     assert_same(pa.to_host(pa.reduce(given[0], segments=given[1])), segment_sums(rows, bounds))
     assert_same(pa.to_host(pa.reduce(given[0], segments=given[1], out=small)), segment_sums(rows, bounds)[:3])
+    unaligned = pa.asarray(np.append(0, rows))[1:].reshape(rows.shape)
+    assert_same(pa.to_host(pa.reduce(unaligned, segments=given[1])), segment_sums(rows, bounds))
 
 
 def test_bad_offsets_between_rows_are_a_fault(pool):

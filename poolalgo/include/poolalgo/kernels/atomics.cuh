@@ -48,12 +48,14 @@ POOLALGO_DEVICE void combine_shared(T* words, u32 at, T value, const Combine& co
     const auto wanted = bit_cast<bits_of<T>>(T(combine(bit_cast<T>(seen), value)));
     if ((Op != atomic::add && wanted == seen) || atomicCAS(word, seen, wanted) == seen) return;
     const u32 peers = __match_any_sync(__activemask(), u32(__cvta_generic_to_shared(word)));
-    T together = value;
-    for (u32 left = peers & (peers - 1); left != 0; left &= left - 1) {
-      together = combine(together, __shfl_sync(peers, value, __ffs(left) - 1));
+    // Each holds a part of the peers, up to the lane `next`, and the parts double.
+    int next = __ffs(peers >> lane_index() >> 1 << lane_index() << 1) - 1;
+    for (int left = __popc(peers) - 1; left > 0; left /= 2) {
+      const T later = __shfl_sync(peers, value, next < 0 ? lane_index() : next);
+      if (next >= 0) value = combine(value, later);
+      next = __shfl_sync(peers, next, next < 0 ? lane_index() : next);
     }
-    if (lane_index() != __ffs(peers) - 1) return;
-    value = together;
+    if ((peers & lanes_before()) != 0) return;
   }
   combine_into<Op>(words + at, value, combine);
 }

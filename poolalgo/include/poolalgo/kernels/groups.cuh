@@ -1,4 +1,4 @@
-// Grouping by a hash table, for keys that repeat. It gives up once the table is so full that a key finds no slot soon,
+// Grouping by a hash table, for keys that repeat. It gives up if the table is so full that a key finds no slot soon,
 // and leaves the rows to the sort. Otherwise only the groups are sorted.
 #pragma once
 
@@ -45,19 +45,18 @@ struct total_column {
 template <class Table, class Op>
 struct hashed_groups {
   using value = typename Op::value;
-  // A key of one column has a hash of its own. A copy of that beside its totals saves most rows two further loads.
-  static constexpr int has_copy = Table::key::size == 1, words = has_copy + value::size;
   Table table;
-  u64* records;  // For each slot: that copy, or 0 until it is made, and then a word for each column of totals.
-  u64* found;    // How many groups there are,
-  u32* slots;    // and their slots.
+  u64* totals;  // A word for each slot and column.
+  u64* hashes;  // If not null: for each slot that of its key, or 0 until it is written.
+  u64* found;   // How many groups there are, and then how many the blocks' first draws have met.
+  u32* slots;   // Those of the groups.
 
   // Calls body(c, column, total) for each column of a slot's totals.
   template <class Body>
   POOLALGO_DEVICE void for_each_total(i64 slot, Body body) const {
     for_each_index<value::size>([&]<int C>(constant<C> c) {
       using column = total_column<Op, C>;
-      body(c, column{}, reinterpret_cast<typename column::in_table*>(records + slot * words + has_copy + C));
+      body(c, column{}, reinterpret_cast<typename column::in_table*>(totals + slot * value::size + C));
     });
   }
 };
@@ -67,13 +66,42 @@ template <class Groups, class Op>
 POOLALGO_DEVICE void clear_groups(const Groups& groups, const Op& op, i64 min_rows) {
   clear_table(groups.table);
   const i64 n = groups.table.rows.get();
-  if (grid_thread() == 0) *groups.found = 0, groups.table.state->rows_to_sort = n < min_rows ? n : 0;
+  if (grid_thread() == 0)
+    groups.found[0] = groups.found[1] = 0, groups.table.state->rows_to_sort = n < min_rows ? n : 0;
   const auto identity = op.identity();
   for (i64 slot = grid_thread(); slot < 2 * groups.table.entries(); slot += grid_threads()) {
-    if (groups.has_copy) groups.records[slot * groups.words] = 0;
+    if (groups.hashes != nullptr) groups.hashes[slot] = 0;
     groups.for_each_total(slot, [&](auto c, auto, auto* total) { *total = get<c>(identity); });
   }
 }
+
+// A block's own small table, of the keys that its threads have drawn. Of those that draw one key, one is its keeper.
+template <int Threads, class Key>
+struct drawn_keys {
+  static constexpr u32 none = ~0u, size = 4 * Threads;
+  u32 tags[size];  // Part of a hash, over the number of the keeper.
+  Key keys[Threads];
+
+  // Each of these three needs a barrier after the one before.
+  POOLALGO_DEVICE void clear() {
+    for (u32 at = threadIdx.x; at < size; at += Threads) tags[at] = none;
+  }
+  POOLALGO_DEVICE bool becomes_keeper(const Key& key, u64 hash) {
+    keys[threadIdx.x] = key;
+    for (u32 at = hash >> 32;; ++at) {
+      const u32 before = atomicCAS(tags + at % size, none, tag_of(hash) | threadIdx.x);
+      if (before == none || (before ^ tag_of(hash)) < Threads) return before == none;
+    }
+  }
+  POOLALGO_DEVICE u32 keeper_of(const Key& key, u64 hash) const {
+    for (u32 at = hash >> 32;; ++at) {
+      const u32 tag = tags[at % size], thread = tag ^ tag_of(hash);
+      if (thread < Threads) return are_equal(keys[thread], key) ? thread : none;
+      if (tag == none) return none;
+    }
+  }
+  POOLALGO_DEVICE static u32 tag_of(u64 hash) { return u32(hash) >> 1 & -u32(Threads); }
+};
 
 // A key that many rows have would make them queue for one word. So before a block takes a chunk of rows, each thread
 // draws one of those, and the block keeps the totals of the drawn keys in shared memory.
@@ -82,9 +110,8 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
                                  i64 max_chunk, i64 max_probes, u32* slot_of_row) {
   using Key = typename Table::key;
   using Value = typename Op::value;
-  constexpr u32 none = Table::none, tag_count = 4 * Threads;
-  __shared__ u32 tags[tag_count];  // Part of a hash, over the number of the thread that drew its key.
-  __shared__ Key keys[Threads];
+  constexpr u32 none = Table::none;
+  __shared__ drawn_keys<Threads, Key> frequent;
   __shared__ u32 slots[Threads], firsts[KeepsFirst ? Threads : 1];
   __shared__ u64 totals[larger(Value::size, 1)][Threads];
 
@@ -93,21 +120,21 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
   const u32 n = table.rows.get();
   auto* const gave_up = reinterpret_cast<u32*>(&table.state->rows_to_sort);
 
-  bool is_lost = false;
-  const auto slot_for = [&](const Key& key, u64 hash, u32 row) -> u32 {
-    constexpr bool uses_copy = hashed_groups<Table, Op>::has_copy && !KeepsFirst;
-    if (uses_copy && hash != 0) {
-      const u32 slot = view.first_slot(hash);
-      if (load_relaxed(groups.records + slot * groups.words) == hash) return slot;
-    }
-    const auto place = view.template insert<KeepsFirst>(key, hash, row, max_probes);
-    if (place.slot != none) {
-      if (uses_copy && place.row == none) store_relaxed(groups.records + place.slot * groups.words, hash);
-      return place.slot;
-    }
+  // A key of one column has a hash of its own, so a slot with that hash is its slot. That saves most rows a load.
+  constexpr bool uses_hashes = Key::size == 1 && !KeepsFirst;
+  bool is_lost = false, is_new = false;
+  const auto give_up = [&] {
     if (load_relaxed(gave_up) == 0) store_relaxed(gave_up, n);
     is_lost = true;
-    return 0;
+  };
+  const auto slot_for = [&](const Key& key, u64 hash, u32 row) -> u32 {
+    const u32 likely = view.first_slot(hash);
+    if (uses_hashes && hash != 0 && load_relaxed(groups.hashes + likely) == hash) return likely;
+    const auto place = view.template insert<KeepsFirst>(key, hash, row, max_probes);
+    if (place.slot == none) return give_up(), 0;
+    is_new = place.row == none;
+    if (uses_hashes && is_new) store_relaxed(groups.hashes + place.slot, hash);
+    return place.slot;
   };
   const auto in_block = [&]<class Column>(int c, Column) {
     return reinterpret_cast<typename Column::in_block*>(totals[c]);
@@ -116,37 +143,29 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
   const u32 chunk = smaller<u32>(divide_up<u32>(n, gridDim.x * Threads * Loads) * Threads * Loads, max_chunk);
   for (u32 begin = blockIdx.x * chunk; begin < n; begin += gridDim.x * chunk) {
     const u32 end = smaller(begin + chunk, n);
-    for (u32 i = threadIdx.x; i < tag_count; i += Threads) tags[i] = none;
+    frequent.clear();
     if (__syncthreads_or(load_relaxed(gave_up) != 0)) return;
 
-    // Of the threads that draw one key, the first to leave its tag keeps the totals.
     const u32 drawn = begin + __umulhi(scramble(table.state->seed + begin + threadIdx.x), end - begin);
     const Key own = table.order(table.keys.load(drawn));
     const u64 own_hash = view.hash(own);
-    const auto tag_of = [](u64 hash) { return u32(hash) >> 1 & -u32(Threads); };
-    u32 before;
-    for (u32 at = u32(own_hash >> 32);; ++at) {
-      before = atomicCAS(tags + at % tag_count, none, tag_of(own_hash) | threadIdx.x);
-      if (before == none || (before ^ tag_of(own_hash)) < Threads) break;
-    }
-    const bool keeps = before == none;
+    const bool keeps = frequent.becomes_keeper(own, own_hash);
     if (keeps) {
-      keys[threadIdx.x] = own, slots[threadIdx.x] = slot_for(own, own_hash, drawn);
+      slots[threadIdx.x] = slot_for(own, own_hash, drawn);
       if constexpr (KeepsFirst) firsts[threadIdx.x] = drawn;
       const Value identity = op.identity();
       groups.for_each_total(0,
                             [&](auto c, auto column, auto*) { in_block(c, column)[threadIdx.x] = get<c>(identity); });
     }
-    __syncthreads();
+    // The first draws tell early if there are too many groups: they then meet more than they would of `entries` keys.
+    const u32 met = __syncthreads_count(is_new);
+    if (threadIdx.x == 0 && begin == blockIdx.x * chunk) {
+      const f32 entries = table.entries(), draws = smaller(gridDim.x, divide_up(n, chunk)) * Threads;
+      if (atomicAdd(groups.found + 1, met) + met > 1 - entries * expm1f(-draws / entries)) give_up();
+    }
 
-    const auto keeper_of = [&](const Key& key, u64 hash) -> u32 {
-      for (u32 at = u32(hash >> 32);; ++at) {
-        const u32 tag = tags[at % tag_count], thread = tag ^ tag_of(hash);
-        if (thread < Threads) return are_equal(keys[thread], key) ? thread : none;
-        if (tag == none) return none;
-      }
-    };
-    for (u32 first = begin + threadIdx.x; first < end; first += Threads * Loads) {
+    // A warp's lanes meet after each step, or those that search longer would go on alone.
+    for (u32 first = begin + threadIdx.x; first - lane_index() < end; first += Threads * Loads) {
       Key loaded[Loads];
       Value items[Loads];
 #pragma unroll
@@ -154,29 +173,26 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
         const u32 row = smaller(first + u * Threads, end - 1);
         loaded[u] = table.keys.load(row), items[u] = Op::lift(values.load(row));
       }
-      if (load_relaxed(gave_up) != 0) break;
+      is_lost |= load_relaxed(gave_up) != 0;
 #pragma unroll
-      for (int u = 0; u < Loads; ++u) {
+      for (int u = 0; u < Loads && !__any_sync(all_lanes, is_lost); ++u) {
         const u32 row = first + u * Threads;
-        if (row >= end || is_lost) break;
         const Key key = table.order(loaded[u]);
         const u64 hash = view.hash(key);
-        u32 slot;
-        if (const u32 keeper = keeper_of(key, hash); keeper != none) {
-          groups.for_each_total(0, [&]<class Column>(auto c, Column column, auto*) {
-            combine_shared<Column::instruction, typename Column::in_block>(in_block(c, column), keeper,
-                                                                           get<c>(items[u]), column);
-          });
-          if constexpr (KeepsFirst) atomicMin(firsts + keeper, row);
-          slot = slot_of_row != nullptr ? slots[keeper] : 0;
-        } else {
-          slot = slot_for(key, hash, row);
-          groups.for_each_total(slot, [&]<class Column, class T>(auto c, Column column, T* total) {
-            combine_into<Column::instruction, T>(total, get<c>(items[u]), column);
-          });
-        }
+        const u32 keeper = frequent.keeper_of(key, hash);
+        __syncwarp();
+        const u32 slot = keeper != none ? slots[keeper] : row < end ? slot_for(key, hash, row) : 0;
+        __syncwarp();
+        if (row >= end) continue;
         if (slot_of_row != nullptr) slot_of_row[row] = slot;
+        if (KeepsFirst && keeper != none) atomicMin(firsts + keeper, row);
+        groups.for_each_total(slot, [&]<class Column, class T>(auto c, Column column, T* total) {
+          if (keeper == none) return combine_into<Column::instruction, T>(total, get<c>(items[u]), column);
+          combine_shared<Column::instruction, typename Column::in_block>(in_block(c, column), keeper, get<c>(items[u]),
+                                                                         column);
+        });
       }
+      if (__any_sync(all_lanes, is_lost)) break;
     }
     __syncthreads();
 

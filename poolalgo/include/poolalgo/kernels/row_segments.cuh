@@ -45,10 +45,13 @@ struct segment_rows {
 template <int Loads, class Rows>
 POOLALGO_DEVICE void fold_inner_chunks(const Rows& rows) {
   const segment_list list = rows.split.get();
-  for (i64 i = grid_thread(); i < (list.items >> rows.step) * rows.inner && list.count > 0; i += grid_threads()) {
+  const i64 n = list.count > 0 ? (list.items >> rows.step) * rows.inner : 0;
+  for (i64 i = grid_thread(); (i & -32) < n; i += grid_threads()) {
     const i64 number = i / rows.inner, begin = number << rows.step, end = (number + 1) << rows.step;
-    const i64 next = wide_partition_point<4>(0, list.count, [&](i64 at) { return list.offset(at) <= begin; });
-    if (next == 0 || list.offset(next) < end) continue;
+    const auto is_before = [&](i64 at) { return list.offset(at) <= begin; };
+    const i64 next = rows.inner % 32 == 0 ? warp_partition_point(0, list.count, is_before)
+                                          : partition_point(0ll, list.count, is_before);
+    if (i >= n || next == 0 || list.offset(next) < end) continue;
     partial<typename Rows::value> total{};
     rows.template add_rows<Loads>(total, i - number * rows.inner, begin, end);
     reinterpret_cast<typename Rows::value*>(rows.totals[0])[i] = total.value;
