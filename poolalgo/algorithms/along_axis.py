@@ -62,10 +62,8 @@ class _Along:
         self._has_rows.append(values in matched)
         plan.tables["the lines of x"] = plan.tables[x.name]  # So that the host version still gets all of x.
         self.rows = plan.rows(*("the lines of x" if table is x else table for table in matched))
-        self.shape = (
-            self.rows.capacity,
-            *(given.shape[at] if each == at else common[each] for each in range(1, len(own))),
-        )
+        row_shape = [given.shape[at] if each == at else common[each] for each in range(1, len(own))]
+        self.shape = self.rows.capacity, *row_shape
 
         steps = list(steps_within(own, (*self.shape[:at], own[at], *self.shape[at + 1 :])))
         step, steps[at] = steps[at], 0

@@ -113,9 +113,8 @@ def _group_reduce(plan: Plan, keys: Table, values: Table, *taken: Any) -> HostVe
     sink, (distinct, totals) = plan.dynamic_result(keys.length.capacity, keys.form, form, over=over)
 
     with unless_hashed(plan, keys, distinct, sink, Totals(op, values, totals)) as rows:
-        ordered, moved = (
-            plan.scratch_table(x, rows) for x in (keys.form, Form.of(np.uint32) if has_rows else values.form)
-        )
+        ordered = plan.scratch_table(keys.form, rows)
+        moved = plan.scratch_table(Form.of(np.uint32) if has_rows else values.form, rows)
         plan_sort(plan, rows, keys, ordered, None if has_rows else values, moved)
         source, order = (values, moved.columns[0]) if has_rows else (moved, None)
         runs.plan_reduce_runs(plan, rows, ordered, op, source, distinct, totals, sink, order)

@@ -65,10 +65,8 @@ def unless_hashed(
     groups = struct(f"hashed_groups<{{table}}, {op.type}>", table=table, **words, slots=slots)
     _kernel(plan, "clear_groups", size // 4)(groups=groups, op=op, min_rows=MIN_ROWS)
 
-    grid, blocks_per_sm = (
-        plan.grid(rows.capacity, THREADS * LOADS, BLOCKS_PER_SM),
-        BLOCKS_PER_SM if entry_bytes <= 16 else 2,
-    )
+    grid = plan.grid(rows.capacity, THREADS * LOADS, BLOCKS_PER_SM)
+    blocks_per_sm = BLOCKS_PER_SM if entry_bytes <= 16 else 2
     fill = plan.kernel("groups.cuh", "fill_groups", grid, THREADS, [THREADS, LOADS, keeps_first], blocks_per_sm)
     values = computed.reader(totals.op.reading(totals.values)) if totals else _NO_COLUMNS
     limits = {"max_chunk": MAX_CHUNK, "max_probes": MAX_PROBES}

@@ -109,6 +109,5 @@ def _look_up(plan: Plan, function: str, table: KeyTable, keys: Table) -> Callabl
 
 
 def _kernel(plan: Plan, function: str, rows: Length, *tuning: int) -> Callable[..., None]:
-    return plan.kernel(
-        "joins.cuh", function, plan.grid(rows.capacity, THREADS * LOADS, MAX_BLOCKS_PER_SM), THREADS, tuning
-    )
+    grid = plan.grid(rows.capacity, THREADS * LOADS, MAX_BLOCKS_PER_SM)
+    return plan.kernel("joins.cuh", function, grid, THREADS, tuning)

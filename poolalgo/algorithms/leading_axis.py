@@ -124,10 +124,8 @@ def _kernel(
         loads, source = loads_of(source, room), computed.reader(source)
     else:
         loads = _fitting(total, room)
-    grid, blocks_per_sm = (
-        plan.grid(chunks.count, THREADS, MAX_BLOCKS_PER_SM),
-        MIN_BLOCKS_PER_SM if len(total) <= 2 else 1,
-    )
+    grid = plan.grid(chunks.count, THREADS, MAX_BLOCKS_PER_SM)
+    blocks_per_sm = MIN_BLOCKS_PER_SM if len(total) <= 2 else 1
     launch = plan.kernel(
         "leading_axis.cuh", function, grid, THREADS, [loads, is_split, chunks.log_ways > 0], blocks_per_sm
     )

@@ -44,10 +44,8 @@ def plan_row_totals(
         order=order,
         totals=[*(pointer(*each.words) for each in totals), *[None] * (31 // LOG_CHUNK - len(totals))],
     )
-    loads, blocks_per_sm = (
-        leading_axis.loads_of(values, LOADED_BYTES),
-        BLOCKS_PER_SM if len(op.accumulators) == 1 else 2,
-    )
+    loads = leading_axis.loads_of(values, LOADED_BYTES)
+    blocks_per_sm = BLOCKS_PER_SM if len(op.accumulators) == 1 else 2
 
     def kernel(function: str, threads: int) -> Callable[..., None]:
         grid = plan.grid(threads, THREADS, MAX_BLOCKS_PER_SM)

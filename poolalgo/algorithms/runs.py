@@ -163,17 +163,9 @@ def plan_number_runs(
     items = min(STAGED_BYTES // (keys.row_bytes + 8), MAX_ITEMS)
     tiling = Tiling.fitting(THREADS, MIN_BLOCKS_PER_SM, items, 16 // max(4, *(x.itemsize for x in keys.dtypes)))
     launch = single_pass(plan, "runs.cuh", "number_runs", tiling, rows, [count_dtype(rows.capacity)])
-    targets = {
-        "numbers": or_null(numbers and numbers.flat.bits),
-        "firsts": or_null(firsts.columns[0].bits if firsts else None),
-    }
-    launch(
-        rows=rows,
-        source=_heads(keys),
-        order=or_null(order),
-        **targets,
-        capacity=firsts.length.capacity if firsts else 0,
-    )
+    first, capacity = (firsts.columns[0].bits, firsts.length.capacity) if firsts else (None, 0)
+    targets = {"numbers": or_null(numbers and numbers.flat.bits), "firsts": or_null(first)}
+    launch(rows=rows, source=_heads(keys), order=or_null(order), **targets, capacity=capacity)
 
 
 def _heads(keys: Table) -> Argument:

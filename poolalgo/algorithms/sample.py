@@ -55,19 +55,15 @@ def _sample(plan: Plan, weights: Table, draw: Function, n: int, asked: Any) -> H
         (result,) = plan.result(Form.of(dtype), Length(n))
     weights = plan.stored(weights) if computed.is_costly(weights) else weights
 
-    checked, totals = (
-        plan.mapped(_checked, weights),
-        Table("totals", (plan.scratch(_REAL, (*shape[:-1], 1)),), lines.rows),
-    )
+    checked = plan.mapped(_checked, weights)
+    totals = Table("totals", (plan.scratch(_REAL, (*shape[:-1], 1)),), lines.rows)
     plan_totals(plan, Operator(plan, checked, [Choice("sum", _REAL)]), checked, lines, totals)
     integers = plan.mapped(_as_integer, weights.with_columns([*weights, *plan.broadcast(totals, shape)]))
     sums = plan.scratch_table(integers.form, lines.rows)
     plan_scan(plan, Operator(plan, integers, [Choice("sum", _WORD)]), integers, lines, sums)
     launch = plan.kernel("sample.cuh", "sample", plan.grid(result.size, THREADS, MAX_BLOCKS_PER_SM), THREADS)
-    tables = {"totals": totals.columns[0], "sums": sums.columns[0]}
-    launch(
-        rows=lines.outer, width=lines.length, per_row=n, **tables, draw=draw, out=result.flat.bits, faults=plan.faults()
-    )
+    tables = {"totals": totals.columns[0], "sums": sums.columns[0], "out": result.flat.bits}
+    launch(rows=lines.outer, width=lines.length, per_row=n, **tables, draw=draw, faults=plan.faults())
 
     def on_host(note: Note, weights: Columns, draw: Any, n: int) -> Sequence[Columns]:
         rows = lines.host_rows(weights[0]).astype(_REAL)

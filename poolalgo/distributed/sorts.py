@@ -110,10 +110,8 @@ def _chunk_totals(order: Order, op: Any, is_tuple: bool, dtypes: tuple[DType, ..
     """A hash table adds in any order, so floats are sorted, and their totals are the same in every run."""
     has_floats = any(map(is_float, dtypes))
     columns = _sorted_in_pool(order, chunk) if has_floats else into_pool(chunk)
-    values, total = (
-        columns[order.keys :] if is_tuple else columns[-1],
-        reduce_by_key if has_floats else groups.group_reduce,
-    )
+    values = columns[order.keys :] if is_tuple else columns[-1]
+    total = reduce_by_key if has_floats else groups.group_reduce
     keys, totals = total(columns[: order.keys], values, op, dtype=dtypes if is_tuple else dtypes[0])
     return back_beside(chunk[0], [*keys, *(totals if is_tuple else [totals])])
 
@@ -128,6 +126,6 @@ def _chunk_distinct(counted: bool, chunk: Chunk) -> Chunk:
 
 
 def _part_distinct(order: Order, counted: bool, *bundles: Chunk) -> Chunk:
-    return (
-        _part_totals(order, "sum", False, (_COUNT,), *bundles) if counted else _chunk_distinct(False, rows_of(bundles))
-    )
+    if counted:
+        return _part_totals(order, "sum", False, (_COUNT,), *bundles)
+    return _chunk_distinct(False, rows_of(bundles))

@@ -93,8 +93,9 @@ class _Sorting:
         padding = [last_key(dtype, self.descending, self.bits) for dtype in self.keys.dtypes]
         keys, moved = lines.as_items(self.keys, padding), values and lines.as_items(values)
         targets = self._target(keys_out, keys), self._target(values_out, moved)
-        rows, options = segments.rows if segments else lines.length, {"descending": self.descending, "bits": self.bits}
-        plan_sort(self.plan, rows, keys, targets[0], moved, targets[1], segments=segments, **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {"descending": self.descending, "bits": self.bits, "segments": segments}
+        rows = segments.rows if segments else lines.length
+        plan_sort(self.plan, rows, keys, targets[0], moved, targets[1], **options)
         for target, result in zip(targets, (keys_out, values_out), strict=True):
             if target and result:
                 lines.put_back(target, result)
