@@ -35,7 +35,14 @@ iterator. Where a graph repeats a call for timing, the repeats are kept from bei
 `for_range/sparse` multiplies a float32 matrix of 160^3 rows, with 7 items in each or 0 to 14 at random, by a vector.
 `loop/monte-carlo` is one of the example's first 60 steps, beside `profiling/kernels/transport.cu`, which does not keep
 the particles' order. Contenders that draw numbers of their own are checked by their statistics. `first-capture` is
-the set-up and capture of that example, in a process with no compiled kernels."""
+the set-up and capture of that example, in a process with no compiled kernels.
+
+`axis-0` rows have the shape (8192, 8192), `axis-1` rows (256, 1024, 256), and `rows/searchsorted` (4096, 4096). The
+`group_reduce` and `unique` rows that name their keys have 2^24 int64 keys: drawn from 100 or 1e5 random ones, all
+distinct, Zipf's with that exponent, or 1e6 multiples of 2^32. Their peer is poolalgo's own sort, and then
+`reduce_by_key` or `run_length_encode`. `repeated` keys occur 20 times each. `mostly-distinct` ones, and both sides of
+`isin` and `join`, are drawn from as many keys as there are rows. `features` are 1e6 rows of 64 floats, in 1e4 groups or
+in runs and segments of about 16. The rows of `top_p` and `sample/128-rows` are a softmax of 131,072 normal logits."""
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
