@@ -8,7 +8,8 @@ from poolalgo.planning import computed
 from poolalgo.planning.operands import Table
 from poolalgo.planning.plan import Plan
 
-BLOCK_SHAPES = {1024: (32, 8), 16384: (256, 8), 2**63: (1024, 11)}  # By the most items in a row: threads, bits.
+# By the most items in a row: a block's threads, and a digit's bits. With none, a warp ranks the row's keys.
+BLOCK_SHAPES = {128: (32, 0), 1024: (32, 8), 16384: (256, 8), 2**63: (1024, 11)}
 LOADED_BYTES = 32
 MIN_BLOCK_ITEMS = 32768  # Of a row that several blocks share.
 MAX_KEPT = 1 << 17  # Candidates that are copied for the later passes,
@@ -24,7 +25,7 @@ class Selection:
         self._threads, self._bits = next(shape for most, shape in BLOCK_SHAPES.items() if lines.length.capacity <= most)
 
     def passes(self, bits: int) -> int:
-        return -(-bits // self._bits)
+        return -(-bits // self._bits) if self._bits else 0
 
     def launch(self, function: str, search: Argument, passes: int, limbs: int, key_size: int, keeps: bool) -> None:
         plan, rows, width = self._plan, self._lines.outer, self._lines.length
@@ -42,7 +43,8 @@ class Selection:
                 room=room,
             )
         loaded = sum(max(dtype.itemsize, 4) for dtype in computed.loaded_dtypes(self.input))
-        tuning = [self._threads, self._bits, max(LOADED_BYTES // max(loaded, 4), 1)]
+        loads = LOADED_BYTES // max(loaded, 4) if self._bits else 1 << (max(width.capacity - 1, 0) >> 5).bit_length()
+        tuning = [self._threads, self._bits, max(loads, 1)]
         grid, min_blocks_per_sm = plan.grid(rows.capacity * blocks, 1, 256), 1024 // self._threads
         launch = plan.kernel(f"{function}.cuh", function, grid, self._threads, tuning, min_blocks_per_sm)
         for first, end in [(at, at + 1) for at in range(passes + 1)] if blocks > 1 else [(0, passes + 1)]:

@@ -41,7 +41,7 @@ CASES = [
         lambda keys, **options: pa.kth_value(keys, 2, **options),
         lambda rng, n, dtype: (data.few(rng, 5 * n, dtype).reshape(n, 5),),
         lambda keys: kth_of_rows(keys, 2),
-        dtypes=data.NUMBERS,
+        dtypes=("f4", "i2"),
         compare="values",
     ),
     Case(
@@ -49,8 +49,8 @@ CASES = [
         pa.kth_value,
         lambda rng, n, dtype: (data.anything(rng, n + 1, dtype), np.array(n // 3)),
         lambda keys, k: in_order(keys)[k],
-        dtypes=("f4", "i8"),
-        thresholds=(1023, 16383, 2 * radix_select.MIN_BLOCK_ITEMS),
+        dtypes=data.NUMBERS,
+        thresholds=(63, 127, 1023, 16383, 2 * radix_select.MIN_BLOCK_ITEMS),
         rows=(),
         compare="values",
     ),
@@ -60,7 +60,7 @@ CASES = [
         lambda rng, n, dtype: (weights_of(rng, n, dtype),),
         lambda weights: largest_share(weights, 0.7),
         dtypes=(*data.FLOATS, "i8", "u1", "?"),
-        thresholds=(1024, 16384),
+        thresholds=(64, 128, 1024, 16384),
     ),
     Case(
         "top_p-rows",
@@ -90,12 +90,13 @@ def test_keys_of_any_spread(dtype):
 
 
 @pytest.mark.usefixtures("either_strategy")
-def test_tuples_of_keys():
+@pytest.mark.parametrize("n", [50, 400, 9000])
+def test_tuples_of_keys(n):
     rng = np.random.default_rng(0)
-    keys = data.few(rng, 9000, "u1", 3), data.few(rng, 9000, "f8"), data.anything(rng, 9000, "i4")
+    keys = data.few(rng, n, "u1", 3), data.few(rng, n, "f8"), data.anything(rng, n, "i4")
     expected = in_order(keys)
-    for k in (0, 1234, 8999):
-        found = pa.to_host(pa.kth_value(vector_of(keys, 20_000), k))
+    for k in (0, n // 7, n - 1):
+        found = pa.to_host(pa.kth_value(vector_of(keys, 2 * n), k))
         assert_same(found, each(lambda column, k=k: column[k], expected), "values")
 
 
@@ -108,8 +109,9 @@ def test_rows_of_more_axes(pool):
 
 
 @pytest.mark.usefixtures("either_strategy")
-def test_a_k_past_the_count_is_a_fault():
-    keys = vector_of(np.arange(1, 6), 9000)
+@pytest.mark.parametrize("capacity", [9, 9000])
+def test_a_k_past_the_count_is_a_fault(capacity):
+    keys = vector_of(np.arange(1, 6), capacity)
     for k, shown in ((5, 5), (pa.full((), -1), -1), (keys.count, 5)):
         found = pa.kth_value(keys, k)
         with pytest.raises(pa.DeviceFault, match=f"index {shown} .* length 5"):
@@ -120,8 +122,9 @@ def test_a_k_past_the_count_is_a_fault():
 
 @pytest.mark.usefixtures("either_strategy")
 @pytest.mark.parametrize("dtype", data.FLOATS)
-def test_weights_of_any_spread(dtype):
-    rng, n = np.random.default_rng(0), 3000
+@pytest.mark.parametrize("n", [90, 3000])
+def test_weights_of_any_spread(dtype, n):
+    rng = np.random.default_rng(0)
     tiny = float(np.ones(1, f"u{np.dtype(dtype).itemsize}").view(dtype)[0])
     rows = [
         np.exp(rng.normal(size=n) * 2),
@@ -145,11 +148,12 @@ def test_equal_weights_are_kept_from_the_left(pool):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("bad", [-1e-30, np.nan, -np.nan, np.inf])
-def test_a_bad_weight_is_a_fault(pool, dtype, bad):
-    mask = pa.top_p(pa.asarray(np.array([[-0.0, 1, 2], [1, bad, 2]], dtype)), 1)
+@pytest.mark.parametrize("repeats", [1, 100, 10_000])
+def test_a_bad_weight_is_a_fault(pool, dtype, bad, repeats):
+    mask = pa.top_p(pa.asarray(np.tile(np.array([[-0.0, 1, 2], [1, bad, 2]], dtype), repeats)), 1)
     with pytest.raises(pa.DeviceFault, match="row 1 has a weight that is negative"):
         pa.to_host(mask)
-    assert pa.to_host(mask).tolist() == [[False, True, True], [False] * 3]
+    assert pa.to_host(mask).tolist() == [[False, True, True] * repeats, [False] * 3 * repeats]
 
 
 def test_a_bad_p_on_the_device_is_a_fault(pool):

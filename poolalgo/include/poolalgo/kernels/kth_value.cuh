@@ -21,6 +21,7 @@ struct kth_search {
   POOLALGO_DEVICE key key_of(const key& items, i64) const { return order(items); }
   POOLALGO_DEVICE u64 amount(const key&) const { return 1; }
   POOLALGO_DEVICE mass mass_of(const u64 (&sum)[limbs], const key&) const { return sum[0]; }
+  POOLALGO_DEVICE int own_mass(const key&) const { return 1; }
   POOLALGO_DEVICE mass start(i64, mass total) const {
     const i64 wanted = k.get();
     if (u64(wanted) < u64(total)) return wanted;
@@ -45,7 +46,7 @@ struct kth_search {
 template <int Threads, int Bits, int Loads, class Search>
 POOLALGO_DEVICE void kth_value(length rows, length width, const Search& search, const shared_rows& shared,
                                i64 first_pass, i64 end_pass) {
-  radix_select<Threads, Bits, Loads>(rows, width, search, shared, first_pass, end_pass);
+  search_rows<Threads, Bits, Loads>(rows, width, search, shared, first_pass, end_pass);
 }
 
 }  // namespace poolalgo::detail

@@ -6,13 +6,14 @@
 //   key_of(items, position)      the key of a row of its input
 //   amount(key)                  what a key adds to its digit's sum, which has `limbs` 32-bit words
 //   mass_of(limbs, key)          that sum as a `mass`, given the key's digits up to this one
+//   own_mass(key)                that of one key
 //   start(row, total)            the mass to pass, or a negative one if there is nothing to find
 //   is_settled(state, column)    whether the remaining digits, which begin in that column, no longer matter
 //   finish(..., state)           writes what one block's share of the row gives
 #pragma once
 
 #include <poolalgo/kernels/last_block.cuh>
-#include <poolalgo/kernels/segments.cuh>
+#include <poolalgo/kernels/reducers.cuh>
 #include <poolalgo/kernels/sorted_keys.cuh>
 #include <poolalgo/kernels/tiles.cuh>
 
@@ -215,6 +216,53 @@ POOLALGO_DEVICE void radix_select(length rows, length width, const Search& searc
       __syncthreads();
     }
     if (end_pass > passes) search.template finish<Threads, Loads>(row, row * n, share_of(n), part == 0, state);
+  }
+}
+
+// For rows of at most 32 * Items keys, by blocks of one warp. Each key adds up the masses of all that are not greater.
+template <int Items, class Search>
+POOLALGO_DEVICE void select_by_ranks(length rows, length width, const Search& search) {
+  using Key = typename Search::key;
+  const auto lesser = [](const Key& a, const Key& b) { return comes_before(b, a) ? b : a; };
+  const int n = width.get();
+  for (i64 row = blockIdx.x; row < rows.get(); row += gridDim.x) {
+    Key keys[Items] = {};
+    decltype(search.own_mass(keys[0])) through[Items] = {}, total = 0;
+#pragma unroll
+    for (int u = 0; u < Items; ++u) {
+      const int position = smaller<int>(32 * u + threadIdx.x, n - 1);
+      if (n > 0) keys[u] = search.key_of(search.input.load(row * n + position), position);
+    }
+#pragma unroll
+    for (int u = 0; u < Items; ++u) {
+#pragma unroll 4
+      for (int lane = 0; lane < smaller(32, n - 32 * u); ++lane) {
+        const Key other = from_lane(keys[u], lane);
+        const auto mass = search.own_mass(other);
+        total += mass;
+#pragma unroll
+        for (int v = 0; v < Items; ++v) through[v] += comes_before(keys[v], other) ? 0 : mass;
+      }
+    }
+    const auto left = search.start(row, total);
+    partial<Key> least{};
+#pragma unroll
+    for (int u = 0; u < Items; ++u) {
+      if (through[u] > left || through[u] == total) least.add(lesser, keys[u]);
+    }
+    select_state<Key, typename Search::mass> state{from_lane(fold_lanes(lesser, least, 32).value, 0)};
+    state.is_void = left < 0 || total == 0;
+    search.template finish<32, 1>(row, row * n, {0, n}, true, state);
+  }
+}
+
+// With digits of no Bits, the rows are short enough to rank.
+template <int Threads, int Bits, int Loads, class Search, class... Passes>
+POOLALGO_DEVICE void search_rows(length rows, length width, const Search& search, const Passes&... passes) {
+  if constexpr (Bits == 0) {
+    select_by_ranks<Loads>(rows, width, search);
+  } else {
+    radix_select<Threads, Bits, Loads>(rows, width, search, passes...);
   }
 }
 

@@ -43,6 +43,7 @@ struct top_p_search {
     if (exponent_of(digits) == max_exponent) return whole / 0.;
     return scalbn(whole, (exponent_of(digits) & ~spread) - max_exponent / 2 - fraction_bits);
   }
+  POOLALGO_DEVICE mass own_mass(const key& of) const { return bit_cast<Real>(Word(of.first >> 1)); }
   POOLALGO_DEVICE mass start(i64 row, mass total) const {
     const f64 share = f64(item_of(p, row));
     const bool is_finite = total - total == 0, is_share = share >= 0 && share <= 1;
@@ -52,7 +53,7 @@ struct top_p_search {
   // All of its equals are kept, unless one of them can still be left out.
   template <class State>
   POOLALGO_DEVICE bool is_settled(const State& state, int column) const {
-    return column == 1 && state.left < bit_cast<Real>(Word(state.prefix.first >> 1));
+    return column == 1 && state.left < own_mass(state.prefix);
   }
   template <int Threads, int Loads, class State>
   POOLALGO_DEVICE void finish(i64, i64 base, span items, bool, const State& state) const {
@@ -67,7 +68,7 @@ struct top_p_search {
 template <int Threads, int Bits, int Loads, class Search>
 POOLALGO_DEVICE void top_p(length rows, length width, const Search& search, const shared_rows& shared, i64 first_pass,
                            i64 end_pass) {
-  radix_select<Threads, Bits, Loads>(rows, width, search, shared, first_pass, end_pass);
+  search_rows<Threads, Bits, Loads>(rows, width, search, shared, first_pass, end_pass);
 }
 
 }  // namespace poolalgo::detail
