@@ -8,8 +8,8 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from poolalgo.backends import devices, observers
 from poolalgo.backends.interface import Backend
@@ -46,6 +46,16 @@ class Scope:
         self.thread = threading.get_ident()
         self.tenancy = stream.tenancy and stream.tenancy()  # Ctrl-C may end the block before its `__exit__` begins.
         self.switch = functools.partial(backend.making_current, stream)
+
+
+class FrontEnd(NamedTuple):
+    """Given to an algorithm as its `stream`, this makes it a call of another front end than the main namespace."""
+
+    new_call: Callable[[str], Any]
+
+
+def names_a_stream(stream: Any) -> bool:
+    return stream is not None and type(stream) is not FrontEnd
 
 
 class _ThreadState(threading.local):

@@ -5,8 +5,8 @@ from typing import Any
 import cupy
 import numpy as np
 
-import poolalgo as pa
 from profiling.model import Array, Call, Case
+from profiling.peers import pytorch
 
 POISON = 77
 
@@ -15,10 +15,12 @@ def arrays(outputs: Any, *, whole: bool = False) -> list[Array]:
     """The CuPy arrays in a nest of outputs. A Vector gives its valid part, or with `whole` all its storage."""
     if isinstance(outputs, tuple | list):
         return [array for output in outputs for array in arrays(output, whole=whole)]
-    if isinstance(outputs, pa.Vector):
+    if hasattr(outputs, "trim"):  # A Vector of either kind.
         return arrays(outputs.data if whole else outputs.trim())
     if isinstance(outputs, cupy.ndarray | np.ndarray | np.generic):
         return [cupy.asarray(outputs)]
+    if str(getattr(outputs, "dtype", "")) == "torch.bfloat16":  # Compared by its bits.
+        outputs = outputs.view(pytorch.load().int16)
     return [cupy.from_dlpack(outputs)]
 
 

@@ -28,7 +28,8 @@ def loop(call: Call, calls: int) -> Launch:
 
 
 def graph(contender: str, call: Call, calls: int) -> AbstractContextManager[Launch]:
-    return {OURS: _poolalgo_graph, "torch": _torch_graph}.get(family(contender), _stream_graph)(call, calls)
+    library = "torch" if call.on_tensors else family(contender)
+    return {OURS: _poolalgo_graph, "torch": _torch_graph}.get(library, _stream_graph)(call, calls)
 
 
 def _replayer(replay: Callable[[], object], outputs: Any) -> Launch:

@@ -30,6 +30,7 @@ class Call:
     reset: Callable[[], object] | None = None  # untimed: for a loop, puts its state back to the start
     operations: int = 1  # how many one `run` does
     scratch_bytes: int | None = None
+    on_tensors: bool = False  # for poolalgo: its graph is PyTorch's
 
 
 # Setting up is put off until a contender's turn, so that it fails alone and holds memory only for that long.

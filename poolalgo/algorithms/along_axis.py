@@ -7,7 +7,7 @@ import numpy as np
 
 from poolalgo.algorithms.axes import Axis, axes_of, take_axis
 from poolalgo.algorithms.indexing import Indices, check_values, plan_scatter, take_values
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import struct
 from poolalgo.backends.faults import Fault
 from poolalgo.dispatch.signature import COMPUTED
@@ -20,7 +20,7 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1, *, out: Any = None, stream: Any = None) -> Any:
     """From each line of `x` along `axis`, the items at its `indices`. One out of range is a fault, and gives zero."""
-    call = ArrayCall("take_along_axis", stream)
+    call = new_call("take_along_axis", stream)
     call.table("x", x)
     call.table("indices", indices, COMPUTED)
     return call.run(_take, out, take_axis(call.name, axis))
@@ -33,7 +33,7 @@ def put_along_axis(
 
     Among equal indices any one wins. One out of range is a fault, and is skipped.
     """
-    call = ArrayCall("put_along_axis", stream)
+    call = new_call("put_along_axis", stream)
     columns = len(call.table("x", x))
     call.table("indices", indices, COMPUTED)
     take_values(call, values, columns)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.scan import offsets_on_host, plan_offsets
 from poolalgo.arrays.checks import whole_number
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument
 from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.planning.operands import Form, Table
@@ -24,7 +24,7 @@ MAX_BLOCKS_PER_SM = 32
 def expand(counts: Any, capacity: int, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """Vectors `(owner, rank)` with `counts[i]` items for each `i`: their owner is `i`, and their ranks count from 0."""
     capacity = whole_number("expand: capacity", capacity)
-    call = ArrayCall("expand", stream)
+    call = new_call("expand", stream)
     call.table("counts", counts, COMPUTED)
     call.length(capacity)
     return call.run(_expand, out, dtype, parts=2)

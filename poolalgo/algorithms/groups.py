@@ -13,7 +13,7 @@ from poolalgo.algorithms.operators import UFUNCS, Choice, Mean, Operator, part_o
 from poolalgo.algorithms.ordering import host_order
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import flag
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.errors import ArgumentError
 from poolalgo.planning.operands import Form, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
@@ -40,7 +40,7 @@ def unique(
     parts = 1 + has_index + has_inverse + has_counts
     if dtype is not None and parts == 1:
         raise ArgumentError("unique: dtype is that of counts and indices: pass return_counts=True, or leave it out")
-    call = ArrayCall("unique", stream)
+    call = new_call("unique", stream)
     call.table("values", values)
     if not (has_inverse and has_counts):
         return call.run(_unique, out, has_index, has_counts, has_inverse, dtype, parts=parts)
@@ -61,7 +61,7 @@ def group_reduce(
 
     `op` is that of `reduce`, or "mean". A function meets a key's values in their order.
     """
-    call = ArrayCall("group_reduce", stream)
+    call = new_call("group_reduce", stream)
     call.table("keys", keys)
     dtypes = call.table("values", values)
     choice = take_operator(call, values, dtypes, op, None, dtype, part_of(out, 1), needs_init=False, names=_OPS)

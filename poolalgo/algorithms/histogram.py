@@ -9,7 +9,7 @@ from poolalgo.algorithms.equal_bins import EqualBins, comparable, take_range
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
 from poolalgo.algorithms.operators import usual_result
 from poolalgo.arrays.checks import whole_number
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, c_name, is_float, is_mixed_64
 from poolalgo.backends.faults import Fault
@@ -37,7 +37,7 @@ def bincount(
     """How often each of 0..length-1 occurs in `values`, or the sum of its `weights`. Any other value is a fault."""
     if type(length) is not int or not 0 <= length <= MAX_BINS:
         length = whole_number("bincount: length", length, 0, MAX_BINS)
-    call = ArrayCall("bincount", stream)
+    call = new_call("bincount", stream)
     call.table("values", values, COMPUTED)
     call.optional_table("weights", weights, COMPUTED)
     call.length(length)
@@ -55,7 +55,7 @@ def histogram(
     stream: Any = None,
 ) -> Any:
     """NumPy's counts, or sums of `weights`. `bins` is a number of equal bins over `range`, or the edges."""
-    call = ArrayCall("histogram", stream)
+    call = new_call("histogram", stream)
     call.table("values", values, COMPUTED)
     call.optional_table("weights", weights, COMPUTED)
     if is_scalar(bins) or isinstance(bins, str):

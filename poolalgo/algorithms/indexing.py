@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from poolalgo.algorithms.index_types import sign_bit, valid_indices
 from poolalgo.algorithms.operators import UFUNCS, computed_in, take_combiner
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.backends.dtypes import DType, is_float, is_number
-from poolalgo.dispatch.call import is_scalar
+from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.dispatch.signature import COMPUTED, STRIDED
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.expressions import lookups
@@ -49,7 +49,7 @@ def gather(table: Any, indices: Any, *, out: Any = None, stream: Any = None) -> 
     """
     if tracer := tracer_of("gather", indices, out, stream):
         return lookups.gather(tracer, table, indices)
-    call = ArrayCall("gather", stream)
+    call = new_call("gather", stream)
     call.table("table", table)
     call.table("indices", indices, COMPUTED)
     return call.run(_gather, out)
@@ -65,7 +65,7 @@ def scatter(
     """
     if out is None:
         raise ArgumentTypeError("scatter: out is None; give the array or Vector to write into")
-    call = ArrayCall("scatter", stream)
+    call = new_call("scatter", stream)
     dtypes = call.table("out", out, STRIDED)
     call.table("indices", indices, COMPUTED)
     take_values(call, values, len(dtypes))
@@ -83,7 +83,7 @@ def scatter(
     return call.run(_combine, out, name)
 
 
-def take_values(call: ArrayCall, values: Any, columns: int) -> None:
+def take_values(call: Call, values: Any, columns: int) -> None:
     """One table, or a scalar for each column."""
     scalars = tuple(values) if isinstance(getattr(values, "dtype", values), tuple) else (values,) * columns
     if scalars and all(is_scalar(value) or getattr(value, "ndim", None) == 0 for value in scalars):

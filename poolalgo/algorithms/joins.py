@@ -12,7 +12,7 @@ from poolalgo.algorithms.hashing import KeyTable
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import whole_number
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import struct
 from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentError, ArgumentTypeError
@@ -29,7 +29,7 @@ _SIDES: tuple[Any, ...] = "left", "right"
 
 def isin(values: Any, test: Any, *, out: Any = None, stream: Any = None) -> Any:
     """Whether each of `values` is among those of `test`, which may have any shape. NaN is in a set that holds NaN."""
-    call = ArrayCall("isin", stream)
+    call = new_call("isin", stream)
     call.table("values", values, COMPUTED)
     call.table("test", test)
     return call.run(_isin, out)
@@ -44,7 +44,7 @@ def join(
     """
     if not isinstance(how, str) or how not in ("inner", "left"):
         raise ArgumentError(f"join: how={how!r:.40} is unknown; give 'inner' or 'left'")
-    call = ArrayCall("join", stream)
+    call = new_call("join", stream)
     call.table("left", left, COMPUTED)
     call.table("right", right)
     call.length(whole_number("join: capacity", capacity))

@@ -11,7 +11,7 @@ from poolalgo.algorithms.merge import key_bytes, limit_columns
 from poolalgo.algorithms.ordering import host_order, row_order
 from poolalgo.algorithms.radix_select import Selection
 from poolalgo.arrays.checks import whole_number
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import struct
 from poolalgo.backends.dtypes import is_float
 from poolalgo.backends.faults import Fault
@@ -25,7 +25,7 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 def kth_value(keys: Any, k: Any, *, out: Any = None, stream: Any = None) -> Any:
     """Item `k`, counted from 0, of the sorted keys, or of each sorted row. `k` may be a 0-d array."""
-    call = ArrayCall("kth_value", stream)
+    call = new_call("kth_value", stream)
     call.table("keys", keys, COMPUTED)
     if is_scalar(k) or getattr(k, "ndim", None) != 0:
         call.length(whole_number("kth_value: k", k))

@@ -8,7 +8,7 @@ import numpy as np
 from poolalgo.algorithms.common_keys import require_alike
 from poolalgo.algorithms.ordering import host_order, row_order
 from poolalgo.arrays.checks import flag
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument, Passable, struct
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.operands import WORD_SIZES, Table
@@ -24,7 +24,7 @@ MAX_KEY_COLUMNS = 8
 
 def merge(a: Any, b: Any, *, descending: bool = False, out: Any = None, stream: Any = None) -> Any:
     """The keys of two sorted sides, in order. Among equal keys those of `a` come first."""
-    call = ArrayCall("merge", stream)
+    call = new_call("merge", stream)
     call.table("a", a)
     call.table("b", b)
     return call.run(_merge, out, flag("merge: descending", descending))
@@ -34,7 +34,7 @@ def merge_by_key(
     a: Any, a_values: Any, b: Any, b_values: Any, *, descending: bool = False, out: Any = None, stream: Any = None
 ) -> Any:
     """`(keys, values)`: as `merge`, and each key takes its row of values along."""
-    call = ArrayCall("merge_by_key", stream)
+    call = new_call("merge_by_key", stream)
     call.table("a", a)
     call.table("b", b)
     call.table("a_values", a_values)

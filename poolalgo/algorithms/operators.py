@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolalgo.algorithms.host_operators import HostMean, HostOperator
-from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.declarations import Argument, row, struct
 from poolalgo.backends.dtypes import DType, as_dtype, c_name, is_float, is_number, to_word
+from poolalgo.dispatch.call import Call
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning import computed
 from poolalgo.planning.operands import Column, Function, Scalar, Table, check_cast, number
@@ -50,7 +50,7 @@ class Choice(NamedTuple):
 
 
 def take_operator(
-    call: ArrayCall,
+    call: Call,
     values: Any,
     dtypes: tuple[DType, ...],
     op: Any,
@@ -74,7 +74,7 @@ def take_operator(
         if dtype is not None:
             wanted = dtype if isinstance(dtype, tuple) else (dtype,) * len(dtypes)
         elif out is not None:
-            wanted = ArrayCall(call.name, call.stream).table("out", out)
+            wanted = call.another().table("out", out)
         if len(wanted) != len(dtypes) or not all(map(is_number, wanted)):
             wanted = dtypes  # The planner refuses the call, and says why.
         types = tuple(map(computed_in, wanted))
@@ -97,11 +97,11 @@ def take_operator(
 
 def part_of(out: Any, index: int) -> Any:
     """Of the `out` of a call with two parts. None if it has no such part, which the call then refuses."""
-    parts = tuple(out) if isinstance(out.dtype if isinstance(out, Vector) else out, tuple) else ()
+    parts = tuple(out) if isinstance(getattr(out, "dtype", out), tuple) else ()
     return parts[index] if len(parts) == 2 else None
 
 
-def take_combiner(call: ArrayCall, op: Any, parameters: tuple[Any, ...]) -> None:
+def take_combiner(call: Call, op: Any, parameters: tuple[Any, ...]) -> None:
     program = call.function("op", op, parameters)
     if program.needs_real_rows or {"table", "stream"} & {*program.kinds}:
         raise ArgumentTypeError(

@@ -8,15 +8,14 @@ import numpy as np
 
 from poolalgo.algorithms.transform import mapped_with
 from poolalgo.arrays.checks import as_shape, flag, whole_number
-from poolalgo.arrays.copying import copy_with
+from poolalgo.arrays.copying import store
 from poolalgo.arrays.creation import asarray, copy
 from poolalgo.arrays.transfers import to_host
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.dtypes import as_dtype
 from poolalgo.backends.interface import Array
-from poolalgo.context import refuse_in_capture
-from poolalgo.dispatch.call import Call, is_scalar
-from poolalgo.dispatch.lazy import Described
+from poolalgo.context import names_a_stream, refuse_in_capture
+from poolalgo.dispatch.call import is_scalar
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.expressions import draws
 from poolalgo.expressions.values import current
@@ -105,10 +104,10 @@ class Random:
         stream: Any,
     ) -> Any:
         if dtype is None and out is not None:
-            dtype = Call(name, stream).table("out", out)[0]
+            dtype = new_call(name, stream).table("out", out)[0]
         dtype = as_dtype(("i8" if name == "integers" else "f8") if dtype is None else dtype, f"{name}: dtype")
         if (tracer := current.tracer) is not None:
-            if any(option is not None for option in (size, out, stream)):
+            if size is not None or out is not None or names_a_stream(stream):
                 raise ArgumentTypeError(f"{name} gives one number for each row here: leave out size, out and stream")
             return draw(tracer, self._state, dtype, *parameters)
 
@@ -118,18 +117,13 @@ class Random:
             own = dict(enumerate(parameters)) | dict(zip(places, items, strict=False))
             return draw(current.tracer, self._state, dtype, *own.values())
 
-        call, columns = Call(name, stream), [parameters[at] for at in places]
-        if size is not None:
-            _require_within(name, columns, as_shape(size))
-        if size is not None or not columns:
-            columns.append(self._blank(call, size) if size is not None or out is None else out)
-        return copy_with(ArrayCall(name, stream), mapped_with(call, one_row, columns), out)
-
-    def _blank(self, call: Call, size: Any) -> Described:
-        """A column that only has a shape: the seed, broadcast."""
+        call, columns = new_call(name, stream), [parameters[at] for at in places]
         shape = () if size is None else as_shape(size)
-        address, dtype, _, _, device = call.core.backend.describe(self._state)
-        return Described((dtype, shape[1:], (0,) * len(shape), device, 0, None), [address], shape[:1])
+        if size is not None:
+            _require_within(name, columns, shape)
+        if size is not None or not columns:
+            columns.append(out if size is None and out is not None else call.blank(self._state, shape))
+        return store(call.another(), mapped_with(call, one_row, columns), out)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It waits. Pickles outlive releases, so they name only this class."""

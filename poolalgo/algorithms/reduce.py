@@ -15,7 +15,7 @@ from poolalgo.algorithms.leading_axis import Chunks
 from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.row_segments import plan_row_totals
 from poolalgo.algorithms.segments import Segments
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, c_name, is_float
 from poolalgo.dispatch.signature import COMPUTED
@@ -52,7 +52,7 @@ def reduce(
     `op` is sum, prod, min, max, and, or, xor, or an associative function. `init` goes in front of each total's items;
     a function needs one. A float total has the same bits on every run.
     """
-    call = ArrayCall("reduce", stream)
+    call = new_call("reduce", stream)
     dtypes = call.table("values", values, COMPUTED)
     call.optional_table("segments", segments)
     choice, axes = take_operator(call, values, dtypes, op, init, dtype, out), take_axis("reduce", axis, several=True)
@@ -61,14 +61,14 @@ def reduce(
 
 def argmin(values: Any, *, axis: int | None = -1, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """Along `axis`, the position of the first least item or the first NaN, or -1 if there are no items."""
-    call = ArrayCall("argmin", stream)
+    call = new_call("argmin", stream)
     call.table("values", values, COMPUTED)
     return call.run(_position, out, True, take_axis("argmin", axis), dtype)
 
 
 def argmax(values: Any, *, axis: int | None = -1, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """Along `axis`, the position of the first greatest item or the first NaN, or -1 if there are no items."""
-    call = ArrayCall("argmax", stream)
+    call = new_call("argmax", stream)
     call.table("values", values, COMPUTED)
     return call.run(_position, out, False, take_axis("argmax", axis), dtype)
 

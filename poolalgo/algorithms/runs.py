@@ -17,7 +17,7 @@ from poolalgo.algorithms.scan import MAX_ITEMS, plan_from_heads, plan_offsets, s
 from poolalgo.algorithms.segments import Segments
 from poolalgo.algorithms.tiles import Tiling, count_dtype, single_pass
 from poolalgo.arrays.checks import flag
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType
 from poolalgo.dispatch.signature import COMPUTED
@@ -37,7 +37,7 @@ def reduce_by_key(
     keys: Any, values: Any, op: Any = "sum", *, dtype: Any = None, out: Any = None, stream: Any = None
 ) -> Any:
     """Vectors `(keys, totals)`, with a row for each run of consecutive equal keys."""
-    call = ArrayCall("reduce_by_key", stream)
+    call = new_call("reduce_by_key", stream)
     call.table("keys", keys)
     dtypes = call.table("values", values, COMPUTED)
     choice = take_operator(call, values, dtypes, op, None, dtype, part_of(out, 1), needs_init=False)
@@ -57,7 +57,7 @@ def scan_by_key(
 ) -> Any:
     """A `scan` of `values` that starts anew with each run of consecutive equal keys."""
     exclusive = flag("scan_by_key: exclusive", exclusive)
-    call = ArrayCall("scan_by_key", stream)
+    call = new_call("scan_by_key", stream)
     call.table("keys", keys)
     dtypes = call.table("values", values, COMPUTED)
     choice = take_operator(call, values, dtypes, op, init, dtype, out, needs_init=exclusive)
@@ -66,7 +66,7 @@ def scan_by_key(
 
 def run_length_encode(values: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """Vectors `(values, counts)`, with a row for each run of consecutive equal values."""
-    call = ArrayCall("run_length_encode", stream)
+    call = new_call("run_length_encode", stream)
     call.table("values", values)
     return call.run(_encode, out, dtype, parts=2)
 

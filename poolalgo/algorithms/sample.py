@@ -12,7 +12,7 @@ from poolalgo.algorithms.random import Random
 from poolalgo.algorithms.reduce import plan_totals
 from poolalgo.algorithms.scan import plan_scan
 from poolalgo.arrays.checks import whole_number
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.faults import Fault
 from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentTypeError
@@ -30,7 +30,7 @@ def sample(weights: Any, random: Random, n: int = 1, *, dtype: Any = None, out: 
     """`n` indices for each row, drawn with replacement in proportion to its weights, and never one of weight 0."""
     if not isinstance(random, Random):
         raise ArgumentTypeError(f"sample: random is a {type(random).__name__}; give a poolalgo.Random")
-    call = ArrayCall("sample", stream)
+    call = new_call("sample", stream)
     call.table("weights", weights, COMPUTED)
     call.function("random", lambda _: random.integers(2**64, dtype=_WORD), (_WORD,))
     call.length(whole_number("sample: n", n))

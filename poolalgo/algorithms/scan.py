@@ -14,7 +14,7 @@ from poolalgo.algorithms.operators import Operator, take_operator
 from poolalgo.algorithms.segments import Segments
 from poolalgo.algorithms.tiles import Tiling, single_pass
 from poolalgo.arrays.checks import flag
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.faults import Fault
@@ -47,7 +47,7 @@ def scan(
 
     The scan starts anew in each of `segments`.
     """
-    call = ArrayCall("scan", stream)
+    call = new_call("scan", stream)
     dtypes = call.table("values", values, COMPUTED)
     call.optional_table("segments", segments)
     choice = take_operator(call, values, dtypes, op, init, dtype, out)
@@ -56,7 +56,7 @@ def scan(
 
 def offsets(counts: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """The running sums of `counts` from 0, so one longer: the `segments` of those lengths."""
-    call = ArrayCall("offsets", stream)
+    call = new_call("offsets", stream)
     call.table("counts", counts, COMPUTED)
     return call.run(_offsets, out, None if dtype is None else as_dtype(dtype, "offsets: dtype"))
 

@@ -11,9 +11,9 @@ from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.merge import key_bytes, limit_columns
 from poolalgo.algorithms.ordering import row_order
 from poolalgo.arrays.checks import flag
-from poolalgo.arrays.creation import full
-from poolalgo.arrays.vector import ArrayCall
-from poolalgo.dispatch.call import is_scalar
+from poolalgo.arrays.creation import full_with
+from poolalgo.arrays.vector import new_call
+from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentError
 from poolalgo.expressions import lookups
@@ -48,20 +48,20 @@ def searchsorted(
     if tracer := tracer_of("searchsorted", queries, out, stream):
         position = lookups.searchsorted(tracer, sorted, queries, side, descending)
         return position if dtype is None else position.astype(dtype)
-    call = ArrayCall("searchsorted", stream)
+    call = new_call("searchsorted", stream)
     call.table("sorted", sorted)
-    call.table("queries", _on_device(queries, stream), COMPUTED)
+    call.table("queries", _on_device(call, queries), COMPUTED)
     return call.run(_searchsorted, out, side, descending, dtype)
 
 
-def _on_device(queries: Any, stream: Any) -> Any:
+def _on_device(call: Call, queries: Any) -> Any:
     if isinstance(queries, tuple):
-        return tuple(_on_device(column, stream) for column in queries)
+        return tuple(_on_device(call, column) for column in queries)
     if not is_scalar(queries):
         return queries
     if (dtype := np.asarray(queries).dtype).hasobject:
         raise ArgumentError("searchsorted: the query is an integer of over 64 bits: make it a float")
-    return full((), queries, dtype, stream=stream)
+    return full_with(call.another(), (), queries, dtype)
 
 
 def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, descending: bool, asked: Any) -> HostVersion:

@@ -7,9 +7,10 @@ import numpy as np
 
 from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.tiles import Tiling, count_dtype, single_pass
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.backends.dtypes import DType, as_dtype, is_float
+from poolalgo.dispatch.call import Call
 from poolalgo.dispatch.signature import COMPUTED
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import computed, moves
@@ -40,13 +41,13 @@ def partition(values: Any, where: Any, *, out: Any = None, stream: Any = None) -
 
 def nonzero(mask: Any, *, dtype: Any = None, out: Any = None, stream: Any = None) -> Any:
     """A Vector of the positions of the items that are not zero, in order."""
-    call = ArrayCall("nonzero", stream)
+    call = new_call("nonzero", stream)
     call.table("mask", mask, COMPUTED)
     return call.run(_nonzero, out, None if dtype is None else as_dtype(dtype, "nonzero: dtype"))
 
 
-def _take_selection(name: str, values: Any, where: Any, stream: Any) -> ArrayCall:
-    call = ArrayCall(name, stream)
+def _take_selection(name: str, values: Any, where: Any, stream: Any) -> Call:
+    call = new_call(name, stream)
     dtypes = call.table("values", values, COMPUTED)
     if callable(where):
         call.function("where", where, dtypes)

@@ -12,7 +12,7 @@ from poolalgo.algorithms.ordering import host_order, key_order, last_key
 from poolalgo.algorithms.segments import Segments
 from poolalgo.algorithms.sort import plan_sort
 from poolalgo.arrays.checks import flag, whole_number
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import Argument, struct
 from poolalgo.planning import moves
 from poolalgo.planning.operands import Column, Form, Length, Table
@@ -45,7 +45,7 @@ def top_k(
     Fewer than `k` keys give what there is. `dtype` is that of the indices.
     """
     k, largest = whole_number("top_k: k", k), flag("top_k: largest", largest)
-    call = ArrayCall("top_k", stream)
+    call = new_call("top_k", stream)
     call.table("keys", keys)
     return call.run(_top_k, out, k, take_axis("top_k", axis), largest, dtype, parts=2)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from poolalgo.algorithms.axes import Lines
 from poolalgo.algorithms.radix_select import Selection
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.declarations import struct
 from poolalgo.backends.dtypes import c_name, is_float
 from poolalgo.backends.faults import Fault
@@ -28,7 +28,7 @@ def top_p(weights: Any, p: Any, *, out: Any = None, stream: Any = None) -> Any:
 
     `p` is a number, a 0-d array, or one for each row.
     """
-    call = ArrayCall("top_p", stream)
+    call = new_call("top_p", stream)
     call.table("weights", weights, COMPUTED)
     if not is_scalar(p):
         call.table("p", p)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.dtypes import DType
 from poolalgo.backends.faults import site
 from poolalgo.dispatch.call import Call
@@ -21,7 +21,7 @@ def transform(fn: Callable[..., Any], *columns: Any, out: Any = None, stream: An
 
     The columns broadcast, as in NumPy.
     """
-    call = ArrayCall("transform", stream)
+    call = new_call("transform", stream)
     dtypes: tuple[DType, ...] = ()
     for index, column in enumerate(_unpacked(call, columns)):
         dtypes += call.table(f"columns[{index}]", column, COMPUTED)
@@ -31,10 +31,10 @@ def transform(fn: Callable[..., Any], *columns: Any, out: Any = None, stream: An
 
 def mapped(fn: Callable[..., Any], *columns: Any) -> Any:
     """A `transform` that is not stored. Each call that reads it computes it, from the columns as they are then."""
-    return mapped_with(Call("mapped", None), fn, columns)
+    return mapped_with(new_call("mapped", None), fn, columns)
 
 
-def mapped_with(call: Call, fn: Callable[..., Any], columns: Sequence[Any]) -> Mapped:
+def mapped_with(call: Call, fn: Callable[..., Any], columns: Sequence[Any], kind: type[Mapped] = Mapped) -> Mapped:
     """The call only checks the columns, and never runs."""
     taken: list[tuple[DType, int]] = []
     for index, column in enumerate(_unpacked(call, columns)):
@@ -43,7 +43,7 @@ def mapped_with(call: Call, fn: Callable[..., Any], columns: Sequence[Any]) -> M
     dtypes, ndims = zip(*taken, strict=True)
     program, arguments = trace(fn, dtypes, f"{call.name}: fn")
     application = Application(program, arguments, columns, site(call.name), max(ndims))
-    return Mapped(application, range(len(program.dtypes)), program.is_tuple)
+    return kind(application, range(len(program.dtypes)), program.is_tuple)
 
 
 def _unpacked(call: Call, columns: Sequence[Any]) -> Sequence[Any]:

@@ -10,6 +10,7 @@ from poolalgo.backends.dtypes import DType, is_number
 from poolalgo.context import captures
 from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.dispatch.lazy import Mapped
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.dispatch.signature import COMPUTED, STRIDED
 from poolalgo.errors import ArgumentError
 from poolalgo.planning import moves
@@ -18,12 +19,17 @@ from poolalgo.planning.plan import HostVersion, Plan
 from poolalgo.storage import VectorBase
 
 
-def copy_with(call: Call, x: Any, out: Any) -> Any:
-    call.table("x", _on_device(call, x, out), STRIDED | COMPUTED)
+def copy_with(call: PoolCall, x: Any, out: Any) -> Any:
+    return store(call, _on_device(call, x, out), out)
+
+
+def store(call: Call, x: Any, out: Any) -> Any:
+    """A copy of what is on the device already."""
+    call.table("x", x, STRIDED | COMPUTED)
     return call.run(plan_copy, out)
 
 
-def stored(call_type: type[Call], x: Any, stream: Any) -> Any:
+def stored(call_type: type[PoolCall], x: Any, stream: Any) -> Any:
     """`x`, or a tuple of any depth, with a copy in place of each `mapped`."""
     if isinstance(x, Mapped):
         return copy_with(call_type("copy", stream), x, None)
@@ -44,7 +50,7 @@ def plan_copy(plan: Plan, x: Table) -> HostVersion:
     return lambda note, x: [tuple(column.astype(dtype) for column, dtype in zip(x, dtypes, strict=True))]
 
 
-def extend_with(call: Call, vector: VectorBase, x: Any) -> None:
+def extend_with(call: PoolCall, vector: VectorBase, x: Any) -> None:
     call.table("the Vector", vector)
     call.table("x", _on_device(call, x, vector), STRIDED | COMPUTED)
     call.run(_extend, vector)
@@ -91,7 +97,7 @@ def _contiguous(plan: Plan, rows: Length, column: Column) -> Column:
     return packed
 
 
-def _on_device(call: Call, x: Any, target: Any) -> Any:
+def _on_device(call: PoolCall, x: Any, target: Any) -> Any:
     """`x` with its host data uploaded; Python numbers take the dtypes of `target`."""
     is_vector = isinstance(target, VectorBase)
     wanted = getattr(target, "dtype", None) if is_vector or isinstance(target, call.core.backend.array_type) else None

@@ -13,7 +13,7 @@ from poolalgo.arrays.vector import ArrayCall, Vector
 from poolalgo.backends.dtypes import DType, as_dtype, is_float, is_number
 from poolalgo.backends.interface import Array, Shape
 from poolalgo.context import stream_for
-from poolalgo.dispatch.call import is_scalar
+from poolalgo.dispatch.call import Call, is_scalar
 from poolalgo.dispatch.lazy import Mapped
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import current_core
@@ -39,7 +39,10 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, stream: Any = None) 
     """An array of one number, which may be a 0-d array."""
     if fill_value is None:
         raise ArgumentTypeError("full: fill_value is None; give a number or a 0-d array")
-    call = ArrayCall("full", stream)
+    return full_with(ArrayCall("full", stream), shape, fill_value, dtype)
+
+
+def full_with(call: Call, shape: Any, fill_value: Any, dtype: Any) -> Array:
     call.scalar("fill_value", fill_value)
     if dtype is None:
         dtype = np.result_type(fill_value) if is_scalar(fill_value) else call.last_columns()[0][0]

@@ -7,7 +7,7 @@ import numpy as np
 from poolalgo.backends.declarations import row
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import captures
-from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.dispatch.signature import STRIDED
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.memory.pool import PoolCore
@@ -21,7 +21,7 @@ _BYTE = np.dtype(np.uint8)
 
 def fill(out: Any, value: Any, *, stream: Any = None) -> None:
     """Write a number or a 0-d array into every item. For several columns it may be a tuple, with one for each."""
-    call = Call("fill", stream)
+    call = PoolCall("fill", stream)
     width = len(call.table("out", out, STRIDED))
     _take_numbers(call, "value", value if isinstance(value, tuple) else (value,) * width, width)
     call.run(plan_fill, out)
@@ -35,7 +35,7 @@ def plan_fill(plan: Plan, old: Table, *values: Scalar) -> HostVersion:
     return lambda note, old, *values: [tuple(map(np.full_like, old, values))]
 
 
-def append_with(call: Call, vector: VectorBase, items: Any) -> None:
+def append_with(call: PoolCall, vector: VectorBase, items: Any) -> None:
     width = len(call.table("the Vector", vector, STRIDED))
     _take_numbers(call, "row", items if isinstance(items, tuple) else (items,), width)
     call.run(_append, vector)
@@ -51,7 +51,7 @@ def _append(plan: Plan, old: Table, *items: Scalar) -> HostVersion:
     return lambda note, old, *items: [tuple(map(np.append, old, items))]
 
 
-def _take_numbers(call: Call, name: str, numbers: tuple[Any, ...], width: int) -> None:
+def _take_numbers(call: PoolCall, name: str, numbers: tuple[Any, ...], width: int) -> None:
     if len(numbers) != width:
         raise ArgumentError(f"{call.name}: {name} has {len(numbers)} items, and there are {width} columns to write")
     for number in numbers:
@@ -65,7 +65,7 @@ def clear(core: PoolCore, address: int, size: int, stream: StreamState) -> None:
     if stream not in captures:
         core.backend.set_bytes(address, 0, size, stream)
     elif size:
-        call = Call("clear", None)
+        call = PoolCall("clear", None)
         call.length(size)
         call.run(_clear, core.backend.view(address, (size,), _BYTE))
 

@@ -14,7 +14,7 @@ from poolalgo.backends.interface import Array, Backend
 from poolalgo.backends.ledger import Share
 from poolalgo.backends.streams import Point, StreamState
 from poolalgo.context import follow, refuse_in_capture, stream_for
-from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.memory.pool import PoolCore, current_core
 from poolalgo.memory.staging import Staging, Transfer
@@ -78,7 +78,7 @@ def fetch(x: Any, *, stream: Any = None) -> Future:
     def download(array: Array, into: Any) -> None:
         future._transfers += core.staging.download(backend.address_of(array), bytes_of(into), state, core.cache)
 
-    future._assemble = _queue(core, stored(Call, x, stream), state, stream, download)
+    future._assemble = _queue(core, stored(PoolCall, x, stream), state, stream, download)
     future._point, future._share = backend.faults.fetch_point(state)
     return future
 
@@ -86,7 +86,7 @@ def fetch(x: Any, *, stream: Any = None) -> Future:
 def to_host(x: Any, *, stream: Any = None) -> Any:
     """Wait for the stream, raise any fault, and return what `fetch(x).result()` would."""
     refuse_in_capture("to_host")
-    core, x = current_core(), stored(Call, x, stream)
+    core, x = current_core(), stored(PoolCall, x, stream)
     if _size(x) <= core.staging.size // 4:
         return fetch(x, stream=stream)._result("to_host")
     # This call waits in any case, so large data needs no staging, and a Vector's tail can stay where it is.
@@ -135,7 +135,7 @@ def _queue(
         raise ArgumentTypeError(
             f"x is a {type(x).__name__}, not an array on device {core.backend.device}, a Vector or a tuple"
         )
-    array = adopted[0] if adopted[0].flags.c_contiguous else copy_with(Call("copy", stream), adopted[0], None)
+    array = adopted[0] if adopted[0].flags.c_contiguous else copy_with(PoolCall("copy", stream), adopted[0], None)
     result = np.empty(array.shape, array.dtype)
     download(array, result)
     core.keep([array], state)

@@ -12,8 +12,9 @@ from poolalgo.arrays.filling import append_with, clear
 from poolalgo.arrays.transfers import read_count, to_host
 from poolalgo.backends.dtypes import DType, as_dtype
 from poolalgo.backends.interface import Array, Shape
-from poolalgo.context import captures, refuse_in_capture, stream_for
+from poolalgo.context import FrontEnd, captures, refuse_in_capture, stream_for
 from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 from poolalgo.memory.holdings import Holdings
 from poolalgo.memory.pool import current_core
@@ -177,10 +178,15 @@ class Vector(VectorBase):
         return f"<Vector of {f'({dtypes})' if self._is_tuple else dtypes}, capacity {self.capacity}>"
 
 
-class ArrayCall(Call):
+class ArrayCall(PoolCall):
     """A call whose results are the back end's arrays, and Vectors of them."""
 
     vector_type = Vector
+
+
+def new_call(name: str, stream: Any) -> Call:
+    """How an algorithm begins."""
+    return stream.new_call(name) if type(stream) is FrontEnd else ArrayCall(name, stream)
 
 
 def _raises(on_overflow: str) -> bool:

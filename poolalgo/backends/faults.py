@@ -14,6 +14,7 @@ from typing import Any
 from poolalgo.errors import CapacityError, DeviceFault
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+library_paths: tuple[str, ...] = (PACKAGE,)  # Where the user's own line is not looked for.
 _MAX_SITES = _MAX_TEXTS = 1 << 16
 _UNWRITTEN = -0x5A5A_5A5A_5A5A_5A5B
 
@@ -34,8 +35,8 @@ class Fault(enum.IntEnum):
 
 
 _MESSAGES = {
-    Fault.OVERFLOW: "a Vector of capacity {bound} overflowed with {value} items; it holds the first ones and `dropped` "
-    "counts the rest. Give it more capacity, or make it with on_overflow='drop'",
+    Fault.OVERFLOW: "a Vector of capacity {bound} overflowed with {value} items; it holds the first ones. Give it "
+    "more capacity, or use a poolalgo.Vector with on_overflow='drop', whose `dropped` counts the rest",
     Fault.INDEX: "index {value} is negative or too large for length {bound}",
     Fault.OFFSETS: "segment {value} has bad offsets; offsets must not decrease, and must lie in 0..{bound}",
     Fault.UNEQUAL_COUNTS: "one argument has {value} rows and another, matched with it row by row, has {bound}; "
@@ -77,7 +78,7 @@ def text(message: str) -> Text:
 def site(name: str) -> int:
     """The number by which a fault names the call that is being made, and the user's line that makes it."""
     frame: Any = sys._getframe(3)  # Anything nearer is ours.
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(library_paths):
         frame = frame.f_back
     place = name, frame.f_code.co_filename, frame.f_lineno
     return _sites.get(place) or _new_site(place if len(_places) < _MAX_SITES else (name, "", 0))

@@ -1,6 +1,7 @@
 """Reading other libraries' arrays, without importing those libraries."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from poolalgo.backends.dtypes import DType, as_dtype
@@ -18,21 +19,28 @@ def is_tensor(x: Any) -> bool:
 
 def tensor_layout(name: str, tensor: Any) -> tuple[int, _Ints, DType, _Ints]:
     """A PyTorch tensor's address, shape, dtype and strides in bytes."""
-    dtype = _tensor_dtypes.get(tensor.dtype)
+    dtype, torch = _tensor_dtypes.get(tensor.dtype), sys.modules["torch"]
     if dtype is None:
         dtype = _tensor_dtypes[tensor.dtype] = as_dtype(tensor.dtype, f"{name}.dtype")
-    if tensor.layout is not sys.modules["torch"].strided or tensor.is_neg() or tensor.is_conj():
-        raise ArgumentTypeError(f"{name} is a sparse or lazily negated tensor: pass a dense copy of it")
-    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg() or tensor.is_conj():
+        raise ArgumentTypeError(f"{name} is a sparse, nested or lazily negated tensor: pass a dense copy of it")
+    if type(tensor) is not torch.Tensor and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise ArgumentTypeError(f"{name} is a {type(tensor).__name__}, which wraps other tensors: pass one of those")
-    shape, strides = tuple(tensor.shape), tuple(step * dtype.itemsize for step in tensor.stride())
-    needed = tensor.storage_offset() * dtype.itemsize + span(shape, strides, dtype.itemsize)[1]
-    if 0 not in shape and tensor.untyped_storage().nbytes() < needed:
+    strides, end = _in_bytes(shape := tuple(tensor.shape), tensor.stride(), dtype.itemsize)
+    if end and tensor.untyped_storage().nbytes() < tensor.storage_offset() * dtype.itemsize + end:
         raise ArgumentError(f"{name} has shape {shape}, but its storage has been freed or shrunk: restore that first")
     return tensor.data_ptr(), shape, dtype, strides
 
 
-def tell_autograd(tensors: list[Any]) -> None:
+def _in_bytes(shape: _Ints, steps: _Ints, itemsize: int) -> tuple[_Ints, int]:
+    """A tensor's strides, and the offset past its last byte."""
+    if steps == (1,):
+        return (itemsize,), shape[0] * itemsize
+    strides = tuple([step * itemsize for step in steps])
+    return strides, span(shape, strides, itemsize)[1]
+
+
+def tell_autograd(tensors: Sequence[Any]) -> None:
     """They were written in place, so a gradient that needs their old values must raise."""
     if tensors:
         sys.modules["torch"].autograd.graph.increment_version(tensors)

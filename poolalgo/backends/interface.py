@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -28,6 +28,7 @@ Values = Sequence[Any]
 
 _SPIN_SECONDS = 2e-3
 MAX_SPARE_STREAMS = 64
+NO_CHANGE = nullcontext()
 
 
 Adopted = tuple[Array, StreamState | None]  # With the stream on which its library works with it, if that is known.
@@ -87,6 +88,10 @@ class Backend(abc.ABC):
 
     def activate(self) -> None:
         """Make this the current device of this thread."""
+
+    def active(self) -> AbstractContextManager[None]:
+        """Inside the block, this device is current."""
+        return NO_CHANGE
 
     # Streams
 
@@ -186,7 +191,12 @@ class Backend(abc.ABC):
         """Compile its kernels, and return what makes the work of one call. `may_wait` is for the whole device."""
 
     @abc.abstractmethod
-    def launch(self, work: Any, stream: StreamState) -> None: ...
+    def launch(self, work: Any, stream: StreamState, skipped: int = 0) -> None:
+        """Without its first `skipped` launches, which only prepare scratch."""
+
+    def launch_captured(self, work: Any, stream: StreamState) -> None:
+        """Into a graph that another library is capturing."""
+        self.launch(work, stream)
 
     @abc.abstractmethod
     def kernel_limits(self, source: Source) -> KernelLimits:

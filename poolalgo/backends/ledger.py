@@ -14,11 +14,11 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from poolalgo.backends.faults import Record
-from poolalgo.backends.streams import Clock, DeviceEvent, Point, StreamState
+from poolalgo.backends.streams import DONE, Clock, DeviceEvent, Point, StreamState
 
 MAX_OPEN = 64  # Streams with spans that no point has closed yet, and such spans on one stream.
 MAX_LISTED = 10
@@ -104,6 +104,7 @@ class Ledger:
         self._open: dict[StreamState, None] = {}  # The oldest first.
         self._closed: dict[int, collections.deque[_Stretch]] = {}  # By the stream's number.
         self._behind_default: Clock = {}  # What the default stream waits for, with nobody asking.
+        self._standing: list[Span] = []
         self._unraised: list[_Found] = []
         self._shares: weakref.WeakSet[Share] = weakref.WeakSet()
         self._runs: weakref.WeakValueDictionary[int, Run] = weakref.WeakValueDictionary()
@@ -146,6 +147,12 @@ class Ledger:
             span = Span(self._free.pop())
         span.record.clear()
         span.__del__ = functools.partial(self._free.append, span.record)
+        return span
+
+    def standing_span(self) -> Span:
+        """One that no point ever closes, for work whose streams and waits we do not see."""
+        self._standing.append(span := self.new_span())
+        span.opened = 0
         return span
 
     # Order
@@ -238,6 +245,14 @@ class Ledger:
             own = [found for found in self._unraised if found.stream == moment.stream and found.opened < moment.number]
             self._raise([*(found for found in self._unraised if found.is_before(moment.clock)), *own])
 
+    def raise_from(self, standing: Sequence[Span]) -> None:
+        """Raise what has happened in those spans. Never waits."""
+        with self._lock:
+            others = len(self._unraised)
+            for span in standing:
+                self._read(span, 0, sys.maxsize)
+            self._raise(self._unraised[others:])
+
     def check(self, most: int | None = 1) -> None:
         """Raise a fault that has happened, on any stream; with `most` None, all of them. Never waits."""
         with self._lock:
@@ -250,17 +265,21 @@ class Ledger:
         """Each span with its stream and stretch. An open one has no stretch, so its fault must be raised at once."""
         closed = [(each.spans, stream, each.number) for stream, queue in self._closed.items() for each in queue]
         opened = [(stream.spans, stream.number, sys.maxsize) for stream in self._open]
-        return [(span, stream, stretch) for spans, stream, stretch in closed + opened for span in spans.values()]
+        spans = [(span, stream, stretch) for spans, stream, stretch in closed + opened for span in spans.values()]
+        return spans + [(span, 0, sys.maxsize) for span in self._standing]
 
     def print_unraised(self) -> None:
         """At exit. It gives work that may yet fault a moment to end."""
         with self._lock:
             for stream in list(self._open):
                 self._close_idly(stream)
+            everything = self._backend.record_event(self._backend.stand_in()) if self._standing else DONE
             deadline = time.monotonic() + EXIT_SECONDS
-            while any(queue[0].event for queue in self._closed.values()) and time.monotonic() < deadline:
+            while time.monotonic() < deadline:
                 self._reap()
-                time.sleep(1e-3 * bool(self._closed))
+                if everything.done() and not any(queue[0].event for queue in self._closed.values()):
+                    break
+                time.sleep(1e-3)
         try:
             self.check(None)
         except Exception as error:

@@ -1,77 +1,77 @@
 """Taking in one call's arguments. This is the hot path: it reads only what tells signatures apart."""
 
+import collections
 import itertools
 import math
 import operator
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from poolalgo.backends import observers
 from poolalgo.backends.dtypes import DType
-from poolalgo.backends.foreign import is_tensor
-from poolalgo.backends.streams import StreamState
-from poolalgo.context import captures, current_pool, home_of, stream_for
+from poolalgo.backends.interface import Backend, Shape
 from poolalgo.dispatch.lazy import Application, Described, Mapped
-from poolalgo.dispatch.routine import Routine
+from poolalgo.dispatch.routine import Ints
 from poolalgo.dispatch.signature import ARRAYS, FUNCTION, LENGTH, NOTHING, OUT, SCALAR, TABLE, MappedLeaf, new_plan
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.expressions import Program, trace
 from poolalgo.expressions.operands import Draw, Lookup
-from poolalgo.memory.pool import current_core
-from poolalgo.planning.plan import HostVersion
+from poolalgo.planning.plan import HostVersion, Plan
 from poolalgo.planning.values import Sizes
-from poolalgo.storage import VectorBase
 
 MAX_SIGNATURES = 1024
 MAX_PLANS = 64  # For one signature.
 MAX_COLUMNS = 64
 MAX_MAPPED = 64  # In one call.
+COMPOSITES = tuple, Mapped, Described  # The arguments that all front ends share.
+
+_plans_lock = threading.RLock()
 
 
-class _Preparing(threading.local):
-    scratch: list[int] | None = None  # While `prepare` runs: the scratch bytes of each call.
+class Core(Protocol):
+    """What the calls of one front end on one device share."""
 
-
-preparing = _Preparing()
+    backend: Backend
+    debug: bool
+    plans: collections.OrderedDict[Any, Any]  # The routines of each signature.
 
 
 class Call:
-    """Give it the operands in the order in which the planner takes them, and then `run`."""
+    """Give it the operands in the order in which the planner takes them, and then `run`.
 
-    producers: tuple[StreamState, ...] = ()  # Other streams, on which the arguments' libraries work.
-    tensors = 0  # How many of `arrays` came as tensors.
-    written: tuple[Any, ...] = ()  # Arrays that may be views of tensors.
+    Each front end has a subclass, which knows its arrays, where memory comes from, and the stream.
+    """
+
+    name: str
+    core: Core
+    signature: list[Any]
+    addresses: list[int]
+    lengths: Ints = ()
+    numbers: list[Any]
     applications: tuple[Application, ...] = ()  # Those of its `mapped`s.
     draws: tuple[tuple[int, Any, int], ...] = ()  # Each one's state's address, its order, and its place in `numbers`.
     is_observed = False
-    vector_type: type[VectorBase] = VectorBase  # What a new Vector is made as.
 
-    def __init__(self, name: str, stream: Any) -> None:
-        self.name = name
-        self.stream = stream
-        self.core = core = current_pool() or current_core()
-        self.state = stream_for(core.backend, stream)
-        self.signature: list[Any] = []
-        self.addresses: list[int] = []
-        self.lengths: tuple[int, ...] = ()
-        self.numbers: list[Any] = []
-        self.arrays: list[Any] = []
+    def another(self) -> "Call":
+        """A new call of the same name, on the same device and stream."""
+        raise NotImplementedError
+
+    def _gather(self, name: str, x: Any, leaves: list[Any], written: bool) -> bool:
+        """Describe each column of `x` in `leaves`, and return whether it is a tuple."""
+        raise NotImplementedError
+
+    def _routine_for(self, plan: Plan) -> Any:
+        raise NotImplementedError
+
+    def _queue(self, routine: Any, lengths: Ints | None, sizes: Ints) -> list[Any] | None:
+        """Returns the new parts of the result, if any. `lengths` is None if they are new to the routine."""
+        raise NotImplementedError
 
     def table(self, name: str, x: Any, kind: int = TABLE) -> tuple[DType, ...]:
         """An array, a Vector, a `mapped` or a tuple of them. Returns its columns' dtypes."""
-        backend = self.core.backend
-        if type(x) is backend.array_type:  # The usual case of `_gather`, at half its cost.
-            address, dtype, shape, strides, device = backend.describe(x)
-            if len(shape) == 1:
-                self.addresses.append(address)
-                self.arrays.append(x)
-                self.lengths += shape
-                self.signature.append((kind, name, False, (dtype, (), strides, device, address & 15, None)))
-                return (dtype,)
         leaves: list[Any] = []
         is_tuple = self._gather(name, x, leaves, False)
         self.signature.append((kind, name, is_tuple, *leaves))
@@ -104,6 +104,13 @@ class Call:
 
     def traced(self, name: str, program: Program, arguments: Sequence[Any]) -> None:
         self.signature.append((FUNCTION, name, program, *self._take_arguments(name, arguments)))
+
+    def blank(self, array: Any, shape: Shape) -> Described:
+        """A column that only has a shape: the array's first item, broadcast."""
+        call = self.another()
+        call._gather("an array", array, leaves := [], False)  # type: ignore[var-annotated]
+        dtype, _, _, device, *_ = leaves[0]
+        return Described((dtype, shape[1:], (0,) * len(shape), device, 0, None), call.addresses, shape[:1])
 
     def last_columns(self) -> list[tuple[DType, int]]:
         """The dtype and the number of axes of each column of the table, or the 0-d array, that was taken last."""
@@ -144,44 +151,19 @@ class Call:
         else:
             raise ArgumentTypeError(f"{self.name}: {name} is a {type(value).__name__}; give a number or a 0-d array")
 
-    def _gather(self, name: str, x: Any, leaves: list[Any], written: bool) -> bool:
-        """Describe each column of `x` in `leaves`, and return whether it is a tuple."""
-        backend = self.core.backend
-        if type(x) is not (backend.writable_type if written else backend.array_type):
-            if isinstance(x, VectorBase):
-                rows = x._rows
-                descriptions = rows.descriptions or rows.describe()
-                for index in x._indices:
-                    leaf, addresses = descriptions[index]
-                    leaves.append(leaf)
-                    self.addresses += addresses
-                self.lengths += (rows.capacity,) * len(x._indices)
-                self.arrays += rows.memory
-                if written and rows.users_count is not None:
-                    self.written += (*(rows.columns[index] for index in x._indices), rows.users_count)
-                return x._is_tuple
-            if isinstance(x, tuple):
-                if not 0 < len(x) <= MAX_COLUMNS:
-                    raise ArgumentError(f"{self.name}: {name} has {len(x)} columns; give 1 to {MAX_COLUMNS}")
-                for item in x:
-                    if self._gather(name, item, leaves, written):
-                        raise ArgumentTypeError(f"{self.name}: {name} has a tuple inside a tuple; unpack it with *")
-                return True
-            if type(x) is Mapped:
-                return self._gather_mapped(name, x, leaves, written)
-            if isinstance(x, Described):
-                leaves.append(x.leaf)
-                self.addresses += x.addresses
-                self.lengths += x.lengths
-                return False
-            x = self._adopt(name, x, written)
-        address, dtype, shape, strides, device = backend.describe(x)
-        self.addresses.append(address)
-        self.arrays.append(x)
-        self.lengths += shape[:1]
-        if written and "torch" in sys.modules:
-            self.written += (x,)
-        leaves.append((dtype, shape[1:], strides, device, address & 15, None))
+    def _gather_composite(self, name: str, x: Any, leaves: list[Any], written: bool) -> bool:
+        if isinstance(x, tuple):
+            if not 0 < len(x) <= MAX_COLUMNS:
+                raise ArgumentError(f"{self.name}: {name} has {len(x)} columns; give 1 to {MAX_COLUMNS}")
+            for item in x:
+                if self._gather(name, item, leaves, written):
+                    raise ArgumentTypeError(f"{self.name}: {name} has a tuple inside a tuple; unpack it with *")
+            return True
+        if isinstance(x, Mapped):
+            return self._gather_mapped(name, x, leaves, written)
+        leaves.append(x.leaf)
+        self.addresses += x.addresses
+        self.lengths += x.lengths
         return False
 
     def _gather_mapped(self, name: str, x: Mapped, leaves: list[Any], written: bool) -> bool:
@@ -210,43 +192,11 @@ class Call:
             for offset, (_, _, place) in enumerate(draws):
                 self.numbers[place] = offset
 
-    def _adopt(self, name: str, x: Any, written: bool) -> Any:
-        adopted = self.core.backend.adopt(f"{self.name}: {name}", x, self.state, written, home_of(self.state))
-        if adopted is None:
-            raise ArgumentTypeError(
-                f"{self.name}: {name} is a {type(x).__module__.partition('.')[0]}.{type(x).__name__}, not an array on "
-                f"device {self.core.backend.device}: move host data there with asarray, and pass columns as a tuple"
-            )
-        array, producer = adopted
-        self.tensors += is_tensor(x)
-        if producer and producer is not self.state and producer not in self.producers:
-            self.producers += (producer,)
-        return array
-
-    def _meet_producers(self) -> tuple[StreamState, ...]:
-        """Order the call after the other libraries' work, and return the streams that must see its own."""
-        core, default = self.core, self.core.backend.default_stream
-        if self.stream is None and self.state is default and self.tensors == len(self.arrays):
-            (self.state,) = self.producers  # PyTorch's current stream. CuPy, whose arrays the results are, follows.
-            core.backend.refuse_foreign_capture(self.state)
-            return (default,)
-        for producer in self.producers:
-            core.run_after(self.state, producer)
-        return self.producers if self.stream is None and self.state not in captures else ()
-
-    def _share(self, results: Any, stream: StreamState) -> None:
-        """Another library may go on to use the new arrays on that stream, and will not tell."""
-        if isinstance(results, list | tuple):
-            for item in results:
-                self._share(item, stream)
-        elif results is not None:
-            self.core.cache.claim(results._rows.memory if isinstance(results, VectorBase) else [results], stream)
-
     def _take_out(self, out: Any, parts: int) -> tuple[Any, ...]:
         if parts == 1:
             given: tuple[Any, ...] = (out,)
-        elif isinstance(out, tuple | VectorBase) and (isinstance(out, tuple) or out._is_tuple):
-            given = tuple(out)  # type: ignore[arg-type]
+        elif isinstance(out, tuple) or getattr(out, "_is_tuple", False):
+            given = tuple(out)
         else:
             raise ArgumentTypeError(f"{self.name}: the result is a tuple of {parts}, so out must be one too")
         if len(given) != parts:
@@ -265,19 +215,19 @@ class Call:
             self.is_observed = True
             with observers.inside(self.name):
                 return self.run(planner, out, *options, parts=parts)
-        core, addresses = self.core, self.addresses
+        addresses = self.addresses
         if self.draws:
             self._number_draws()
         given = None if out is None else self._take_out(out, parts)
         aliases = (0,) if len(addresses) == 1 else tuple(map(addresses.index, addresses))
         key = (planner, self.name, options, aliases, *self.signature)
         try:
-            routines = core.plans.get(key, ())
+            routines = self.core.plans.get(key, ())
         except TypeError:
             raise ArgumentTypeError(
                 f"{self.name}: an option is a list or an array, where it takes a plain value"
             ) from None
-        lengths: tuple[int, ...] | None = self.lengths
+        lengths: Ints | None = self.lengths
         for routine in routines:
             if (sizes := routine.known.get(lengths)) is not None:
                 break
@@ -290,41 +240,27 @@ class Call:
                 routine = self._plan(key, planner, options, aliases, parts)
                 sizes = routine.sizes_for(self.lengths)
 
-        followers = self._meet_producers() if self.producers else ()
-        state, dry = self.state, preparing.scratch
         try:
-            fresh = routine.run(core, state, addresses + self.numbers, lengths, sizes, dry is not None)
-            core.keep(self.arrays, state)
-        except BaseException as error:
-            core.keep(self.arrays, state)  # The work may have been queued even so.
-            if isinstance(error, ArgumentError):
-                raise ArgumentError(f"{self.name}: {error}") from None
-            raise
-        if dry is not None:
-            dry.append(routine.scratch_bytes(sizes))
-        elif self.written:
-            core.wrote(self.written, state)
-        for follower in followers:
-            core.backend.order(follower, state)
-            self._share(fresh, follower)
-
+            fresh = self._queue(routine, lengths, sizes)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.name}: {error}") from None
         if fresh is None:
             return out
-        if "torch" in sys.modules and self.stream is None and (side := core.side_stream(state)):
-            self._share(fresh, side)
         if parts == 1:
             return fresh[0]
         return tuple(fresh if given is None else [a if b is None else b for a, b in zip(fresh, given, strict=True)])
 
-    def _plan(self, key: Any, planner: Any, options: tuple[Any, ...], aliases: tuple[int, ...], parts: int) -> Routine:
+    def _plan(self, key: Any, planner: Any, options: tuple[Any, ...], aliases: Ints, parts: int) -> Any:
         core, sizes = self.core, Sizes(self.lengths)
         try:
-            plan, operands = new_plan(core, self.name, self.signature, aliases, len(self.numbers), sizes, parts)
+            plan, operands = new_plan(
+                core.backend, core.debug, self.name, self.signature, aliases, len(self.numbers), sizes, parts
+            )
             plan.run(planner, operands, options)
-            routine = Routine(core.backend, plan, self.vector_type)
+            routine = self._routine_for(plan)
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None
-        with core.cache.lock:
+        with _plans_lock:
             core.plans[key] = [routine, *core.plans.get(key, ())][:MAX_PLANS]
             if len(core.plans) > MAX_SIGNATURES:
                 core.plans.popitem(last=False)

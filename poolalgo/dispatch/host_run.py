@@ -77,7 +77,8 @@ def _commit(counter: Counter, total: int, values: Any, note: Note) -> None:
     capacity = value_of(counter.capacity, values)
     lost = max(total - capacity, 0)
     count.value = total - lost
-    dropped.value = counter.keeps_dropped * dropped.value + lost
+    if ctypes.addressof(dropped):
+        dropped.value = counter.keeps_dropped * dropped.value + lost
     if lost and counter.raises:
         note(Fault.OVERFLOW, total, capacity)
 

@@ -53,12 +53,12 @@ class Mapped:
     def __iter__(self) -> Iterator["Mapped"]:
         if not self._is_tuple:
             self._refuse()
-        return iter([Mapped(self._application, (index,), False) for index in self._indices])
+        return iter([type(self)(self._application, (index,), False) for index in self._indices])
 
     def __getitem__(self, column: int) -> "Mapped":
         if not self._is_tuple or not isinstance(column, int):
             self._refuse()
-        return Mapped(self._application, (self._indices[column],), False)
+        return type(self)(self._application, (self._indices[column],), False)
 
     def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise ArgumentTypeError(

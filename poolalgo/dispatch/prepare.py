@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from poolalgo.dispatch.call import preparing
+from poolalgo.dispatch.pool_call import preparing
 from poolalgo.errors import ArgumentTypeError
 
 _PLANNED_PACKAGES = ("poolalgo.algorithms.", "poolalgo.user_kernels.")

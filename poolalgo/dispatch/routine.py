@@ -1,49 +1,38 @@
 """A finished plan: what a repeated call runs."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from poolalgo.backends.dtypes import to_word
-from poolalgo.backends.faults import site
-from poolalgo.backends.interface import Backend, Recipe
-from poolalgo.backends.streams import StreamState
-from poolalgo.context import captures
+from poolalgo.backends.interface import Launch, Recipe
 from poolalgo.dispatch import overlaps
 from poolalgo.dispatch.host_run import run_on_host
-from poolalgo.memory.pool import PoolCore
-from poolalgo.planning.launches import RESULT, ZEROS
-from poolalgo.planning.op import Op
 from poolalgo.planning.operands import Scalar
 from poolalgo.planning.plan import Plan
-from poolalgo.planning.results import Fresh
 from poolalgo.planning.values import Ref
-from poolalgo.storage import ResultRows, VectorBase
 
 _MAX_BINDINGS = 16
 _MAX_LENGTHS = 32
 
-_Ints = tuple[int, ...]
-_Maker = Callable[[list[Any], Any], Any]  # From the call's leases and sizes to a part of the result.
+Ints = tuple[int, ...]
 
 
 class Routine:
-    def __init__(self, backend: Backend, plan: Plan, vector_type: type[VectorBase]) -> None:
+    """A front end's subclass allocates and launches. It first asks the plan for the sizes that it needs."""
+
+    def __init__(self, plan: Plan, launches: Sequence[Launch]) -> None:
         self._plan = plan
         self._overlaps = overlaps.pairs_to_check(plan)
-        self._allocations = [(plan.sizes.slot_of(each.size), each.kind) for each in plan.allocations]
-        leases = iter(range(len(plan.allocations)))
-        makers = [fresh and _maker(backend, plan, fresh, leases, vector_type) for fresh in plan.results.fresh]
-        self._makers = makers if any(makers) else None
         scalars = [x for x in plan.operands if isinstance(x, Scalar) and x.dtype is not None]
         self._scalars = [(x.source.slot, x.convert) for x in scalars if isinstance(x.source, Ref)]
-        self._recipe = Recipe(plan.launches(), functools.partial(run_on_host, plan))
+        self._recipe = Recipe(launches, functools.partial(run_on_host, plan))
         self._compute_sizes = plan.sizes.compile()
-        self.known: dict[_Ints, _Ints] = {}  # The sizes for lengths that it has served of late.
+        self.known: dict[Ints, Ints] = {}  # The sizes for lengths that it has served of late.
         self._pack: Callable[[Any], Any] | None = None  # Loaded at the first run: a capture loads kernels of its own.
         self._bound: dict[Any, tuple[Any, Any]] = {}  # In a loop the cache hands out the same addresses again.
 
-    def sizes_for(self, lengths: _Ints) -> _Ints | None:
+    def sizes_for(self, lengths: Ints) -> Ints | None:
         """None if it does not serve these lengths."""
         if (sizes := self._compute_sizes(lengths)) is not None:
             if len(self.known) >= _MAX_LENGTHS:
@@ -51,93 +40,16 @@ class Routine:
             self.known[lengths] = sizes
         return sizes
 
-    def scratch_bytes(self, sizes: _Ints) -> int:
-        return sum(sizes[slot] for slot, kind in self._allocations if kind != RESULT)
-
-    def run(
-        self, core: PoolCore, stream: StreamState, values: list[Any], lengths: _Ints | None, sizes: _Ints, dry: bool
-    ) -> list[Any] | None:
-        """Allocate, then launch, so that a failure changes nothing. Returns the new parts of the result, if any.
-
-        `lengths` is None if they are new. Those may never come again, so nothing is kept for them.
-        """
-        capture, span = captures.get(stream) if captures and not dry else None, None
-        if capture:
-            numbers, live, lengths = values[:], frozenset(block.address for block in core.cache.made_in(capture)), None
-        elif self._pack is None:
-            self._pack = core.backend.load(self._recipe, not captures)
-        if dry or capture or not self._plan.may_fault:
-            values += 0, 0, 0, 0  # A capture's are for `Op.values_in`.
-        else:
-            span = stream.spans.get(None) or core.backend.faults.open(stream)
-            values += span.address, 0, site(self._plan.name), 0
-        leases, scratch = [], []
-        try:
-            for slot, kind in self._allocations:
-                if kind == RESULT:
-                    leases.append(lease := core.lease(sizes[slot], stream))
-                    values.append(lease.ptr if lease else 0)
-                else:
-                    scratch.append(block := core.cache.allocate(sizes[slot], stream, kind == ZEROS))
-                    values.append(block.address)
-            key = None if lengths is None else (lengths, *values)
-            if (bound := self._bound.get(key)) is None:
-                values += sizes
-                if self._overlaps:
-                    overlaps.check(self._overlaps, values)
-                for slot, convert in self._scalars:
-                    values[slot] = to_word(convert(values[slot]))
-                bound = None if capture else self._pack(values), values  # type: ignore[misc]
-                if key:
-                    if len(self._bound) >= _MAX_BINDINGS:
-                        self._bound.clear()
-                    self._bound[key] = bound
-            try:
-                if dry:
-                    pass
-                elif capture:
-                    made, sites = frozenset(lease.ptr for lease in leases if lease), (site(self._plan.name),)
-                    capture.region.add(Op(self._plan, values, numbers, sites, live, made))
-                else:
-                    core.backend.launch(bound[0], stream)
-            except BaseException:
-                for block in scratch:
-                    block.bin = max(block.bin, 0)  # Half a call may not have left its zeros as zeros.
-                raise
-        finally:
-            if span and stream.spans.get(None) is not span:
-                core.backend.faults.add(stream, span, span)
-            while scratch:  # The last first, which is how the cache hands them out again at least cost.
-                scratch.pop().free()
-        if self._makers is None:
-            return None
-        parts = []
-        for make in self._makers:
-            parts.append(make and make(leases, sizes))
-        return [_unread(core.backend, part) for part in parts] if capture else parts
-
-
-def _unread(backend: Backend, part: Any) -> Any:
-    if isinstance(part, tuple):
-        return tuple(map(backend.unread, part))
-    return backend.unread(part) if isinstance(part, backend.array_type) else part
-
-
-def _maker(backend: Backend, plan: Plan, fresh: Fresh, leases: Iterator[int], vector_type: type[VectorBase]) -> _Maker:
-    """It takes its own from `leases`, the positions of the call's."""
-    columns = [(next(leases), plan.sizes.slot_of(x.shape), x.dtype) for x in fresh.layouts]
-    (first, shape, dtype), array_over = columns[0], backend.array_over
-    if fresh.is_vector:
-        rows = plan.sizes.slot_of(fresh.layouts[0].shape[0])
-        own, indices = slice(first, next(leases) + 1), range(len(columns))
-        leaves = [
-            (x.dtype, x.shape[1:], x.strides, backend.device, 0, (index, len(columns), True))
-            for index, x in enumerate(fresh.layouts)
-        ]
-        over, is_tuple = vector_type._over, fresh.is_tuple
-        return lambda leases, sizes: over(ResultRows(backend, leaves, sizes[rows], leases[own]), indices, is_tuple)
-    if fresh.is_tuple:
-        return lambda leases, sizes: tuple(
-            [array_over(leases[at], sizes[shape], dtype) for at, shape, dtype in columns]
-        )
-    return lambda leases, sizes: array_over(leases[first], sizes[shape], dtype)
+    def _bind(self, key: Any, values: list[Any], sizes: Ints, packs: bool = True) -> tuple[Any, Any]:
+        """Complete the call's values, and make its work. New lengths may never come again, so they get no `key`."""
+        values += sizes
+        if self._overlaps:
+            overlaps.check(self._overlaps, values)
+        for slot, convert in self._scalars:
+            values[slot] = to_word(convert(values[slot]))
+        bound = self._pack(values) if packs else None, values  # type: ignore[misc]
+        if key:
+            if len(self._bound) >= _MAX_BINDINGS:
+                self._bound.clear()
+            self._bound[key] = bound
+        return bound

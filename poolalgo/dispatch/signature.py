@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from poolalgo.backends.dtypes import DType, as_dtype
+from poolalgo.backends.interface import Backend
 from poolalgo.expressions import Program
-from poolalgo.memory.pool import PoolCore
 from poolalgo.planning.layouts import Arrays, Counted, Drawn, Formula, Layout, Mapping
 from poolalgo.planning.operands import Scalar
 from poolalgo.planning.plan import Plan
@@ -38,7 +38,14 @@ class Entry(NamedTuple):
 
 
 def new_plan(
-    core: PoolCore, name: str, signature: Sequence[Any], aliases: Sequence[int], numbers: int, sizes: Sizes, parts: int
+    backend: Backend,
+    debug: bool,
+    name: str,
+    signature: Sequence[Any],
+    aliases: Sequence[int],
+    numbers: int,
+    sizes: Sizes,
+    parts: int,
 ) -> tuple[Plan, list[Any]]:
     """An empty plan, and the operands for its planner."""
     addresses, number_slots, lengths = map(Ref, aliases), map(Ref, itertools.count(len(aliases))), iter(sizes.lengths)
@@ -60,8 +67,8 @@ def new_plan(
             return Mapping(formulas[leaf.number], leaf.position)
         dtype, row_shape, strides, device, low_bits, vector = leaf
         shape = (next(lengths), *row_shape) if strides else ()
-        if device != core.backend.device and (vector or 0 not in shape):
-            core.backend.check_device(name, device)
+        if device != backend.device and (vector or 0 not in shape):
+            backend.check_device(name, device)
         address = next(addresses)
         counted = vector and Counted(next(addresses), next(addresses), *vector)
         return Layout(name, as_dtype(dtype, f"{name}.dtype"), shape, strides, address, low_bits, counted)
@@ -72,7 +79,7 @@ def new_plan(
 
     entries = [entry(*each) for each in signature]
     outs = [each.items or None for each in entries if each.kind == OUT] or [None] * parts
-    plan = Plan(name, core.backend, len(aliases) + numbers, sizes, core.settings.debug, outs)
+    plan = Plan(name, backend, len(aliases) + numbers, sizes, debug, outs)
     plan.numbers, plan.arguments = number_slots, [each for each in entries if each.kind != OUT]
 
     def operand(kind: int, name: str, detail: Any, items: list[Any]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from poolalgo.backends.dtypes import DType, as_dtype
+from poolalgo.context import names_a_stream
 from poolalgo.errors import ArgumentTypeError
 from poolalgo.expressions.instructions import COMPARISONS
 from poolalgo.expressions.operands import SCALAR_TYPES, describe, key_of
@@ -115,7 +116,7 @@ def tracer_of(name: str, query: Any, out: Any, stream: Any) -> Tracer | None:
         return None
     if isinstance(query, tuple) or getattr(query, "ndim", 0) != 0 or hasattr(query, "capacity"):
         return None
-    if out is not None or stream is not None:
+    if out is not None or names_a_stream(stream):
         raise ArgumentTypeError(f"{name} gives one value for each row here: leave out out and stream")
     return tracer
 

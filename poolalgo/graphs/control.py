@@ -16,8 +16,8 @@ from poolalgo.backends.interface import Array
 from poolalgo.backends.loops import LOOP_STATE_WORDS, MAX_TIMES, Branch, Entry, InnerLoop
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import DIRECT, Capture, captures, stream_for
-from poolalgo.dispatch.call import Call
 from poolalgo.dispatch.lazy import Mapped
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.errors import ArgumentTypeError, StateError
 from poolalgo.graphs.flags import flag_array, flag_of, mask_of, renew
 from poolalgo.graphs.fusion import fuse
@@ -81,7 +81,7 @@ def require(flag: Any, message: str, *, stream: Any = None) -> None:
     """Note a fault with this text unless the flag is true. Like any other, it ends a loop, and a wait raises it."""
     if not isinstance(message, str):
         raise ArgumentTypeError(f"require: message is a {type(message).__name__}, and must be a str")
-    call, text = Call("require", stream), faults.text(message)
+    call, text = PoolCall("require", stream), faults.text(message)
     call.table("flag", flag_array("require: flag", flag, stream))
     call.scalar("message", text.number)
     call.run(_require, None, parts=0)

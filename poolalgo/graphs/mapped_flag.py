@@ -5,8 +5,8 @@ from typing import Any
 
 from poolalgo.backends.interface import Array
 from poolalgo.backends.streams import StreamState
-from poolalgo.dispatch.call import Call
 from poolalgo.dispatch.lazy import Mapped
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.graphs.flags import flag_array, renew
 from poolalgo.graphs.recording import Recorded, Step, record
 from poolalgo.memory.pool import PoolCore
@@ -34,6 +34,6 @@ def is_made_by(recorded: Recorded, flag: Mapped, stream: Any) -> bool:
 
 
 def _key(flag: Mapped, stream: Any) -> tuple[Any, ...]:
-    call = Call("while_nonzero", stream)
+    call = PoolCall("while_nonzero", stream)
     call.table("while_nonzero", flag)
     return call.addresses, call.lengths, call.numbers, call.signature

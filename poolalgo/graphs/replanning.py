@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from poolalgo.backends.loops import overlap
-from poolalgo.dispatch.call import Call
 from poolalgo.dispatch.lazy import Application, Described, Mapped
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.dispatch.signature import ARRAYS, COMPUTED, FUNCTION, LENGTH, NOTHING, SCALAR
 from poolalgo.errors import ArgumentError
 from poolalgo.expressions import Program
@@ -90,7 +90,7 @@ class Arguments:
     def same_call(self) -> Callable[[], Any]:
         """What makes the call, into the memory that its results have."""
         op, plan = self._op, self._op.plan
-        call = Call(plan.name, None)
+        call = PoolCall(plan.name, None)
         for kind, name, detail, items in plan.arguments:
             if kind < ARRAYS:
                 columns = tuple(self.column(item, bool(kind & COMPUTED)) for item in items)

@@ -38,6 +38,7 @@ class PoolCore:
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self.backend = backend
         self.settings = settings
+        self.debug = settings.debug
         self.plans: collections.OrderedDict[Any, Any] = collections.OrderedDict()
         self.graphs: weakref.WeakSet[Holdings] = weakref.WeakSet()
         self.shared = settings.share & backend.libraries

@@ -9,7 +9,7 @@ import numpy as np
 
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.interface import Backend, Launch, Shape
-from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.errors import ArgumentError, CudaError
 from poolalgo.planning.layouts import Arrays
 from poolalgo.planning.plan import Plan
@@ -34,7 +34,7 @@ class CompiledKernel:
             self._intake.append((name, convert, not all(item.is_const for item in parameter.items), parameter))
         self.parameter_count = len(self._intake)
 
-    def queue(self, call: Call, args: Sequence[Any], shape: Shape) -> None:
+    def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         array_type = call.core.backend.array_type
         for x, (name, convert, written, parameter) in zip(args, self._intake, strict=False):
             if convert:
@@ -70,7 +70,7 @@ def _is_address(x: Any) -> bool:
     return is_integer or x is None or type(x).__name__ == "MemoryPointer"
 
 
-def _address(call: Call, name: str, x: Any) -> int:
+def _address(call: PoolCall, name: str, x: Any) -> int:
     if hasattr(x, "ptr"):
         call.arrays.append(x)
         return x.ptr

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 from poolalgo.arrays.checks import whole_number
 from poolalgo.backends.compiler import INCLUDE
 from poolalgo.backends.interface import Backend, Shape
-from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.extras import require
 from poolalgo.storage import VectorBase
@@ -27,7 +27,7 @@ class _Launcher(Protocol):
     max_threads: int
     max_shared: int
 
-    def queue(self, call: Call, args: Sequence[Any], shape: Shape) -> None:
+    def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         """Take the arguments in, check them, and run the call."""
 
 
@@ -81,14 +81,14 @@ class Kernel:
         A pointer takes an array, a `poolalgo::vector` a Vector, and a `cuda::std::tuple<T*...>` a tuple of arrays.
         Python numbers take their parameter's type, and a struct is a NumPy record. Anything else is refused.
         """
-        self._queue(Call(self._name, stream), grid, block, args, shared_mem)
+        self._queue(PoolCall(self._name, stream), grid, block, args, shared_mem)
 
     def over(self, rows: Any, args: Any, *, stream: Any = None) -> None:
         """Queue the kernel with a thread for each of `rows`: an int, or a Vector, whose count is not waited for.
 
         There are usually more threads than rows, even for none, so the kernel must test its index.
         """
-        call = Call(self._name, stream)
+        call = PoolCall(self._name, stream)
         threads = min(_THREADS_OVER_ROWS, self._launcher_for(call.core.backend).max_threads)
         rows = rows._rows.capacity if isinstance(rows, VectorBase) else rows
         try:
@@ -97,7 +97,7 @@ class Kernel:
             raise type(error)(f"{self._name}: {error}; for a number on the device, pass a Vector") from None
         self._queue(call, -(-rows // threads) or 1, threads, args, 0)
 
-    def _queue(self, call: Call, grid: Any, block: Any, args: Any, shared_mem: Any) -> None:
+    def _queue(self, call: PoolCall, grid: Any, block: Any, args: Any, shared_mem: Any) -> None:
         try:
             launcher, shape = self._shapes[call.core.backend, grid, block, shared_mem]
         except (KeyError, TypeError):

@@ -17,10 +17,11 @@ from profiling.rows import (
     solvers,
     sorts,
     sums,
+    tensors,
     transport,
 )
 
 _ALGORITHMS = sums, sorts, segments, axes, groups, choices, selections, moves, functions, kernels
-_PROGRAMS = loops, solvers, transport, control, overheads, limits
+_PROGRAMS = loops, solvers, transport, control, overheads, tensors, limits
 
 ROWS: dict[str, Row] = {row.name: row for module in (*_ALGORITHMS, *_PROGRAMS) for row in module.ROWS}

@@ -9,7 +9,7 @@ from poolalgo.algorithms.index_types import index_dtype
 from poolalgo.algorithms.ordering import host_radix_keys, last_key
 from poolalgo.algorithms.sort.tables import plan_sort
 from poolalgo.arrays.checks import whole_number
-from poolalgo.arrays.vector import ArrayCall
+from poolalgo.arrays.vector import new_call
 from poolalgo.backends.faults import Fault
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.operands import Form, Length, Table
@@ -31,7 +31,7 @@ def sort(
     Every sort is stable, descending ones too; NaN is greatest, and -0.0 equals 0.0. `segments` (offsets) sorts each
     segment on its own. `bits` promises that integer keys lie in 0..2**bits-1.
     """
-    call = ArrayCall("sort", stream)
+    call = new_call("sort", stream)
     call.table("keys", keys)
     call.optional_table("segments", segments)
     return call.run(_sort, out, take_axis("sort", axis), descending, bits)
@@ -49,7 +49,7 @@ def sort_by_key(
     stream: Any = None,
 ) -> Any:
     """`(keys, values)` in the order of the keys. The options are those of `sort`."""
-    call = ArrayCall("sort_by_key", stream)
+    call = new_call("sort_by_key", stream)
     call.table("keys", keys)
     call.table("values", values)
     call.optional_table("segments", segments)
@@ -68,7 +68,7 @@ def argsort(
     stream: Any = None,
 ) -> Any:
     """The indices that sort the keys, counted from the start of each line or segment. The options are `sort`'s."""
-    call = ArrayCall("argsort", stream)
+    call = new_call("argsort", stream)
     call.table("keys", keys)
     call.optional_table("segments", segments)
     return call.run(_argsort, out, dtype, take_axis("argsort", axis), descending, bits)

@@ -59,6 +59,7 @@ class CudaBackend(CudaStreams):
         self.address_of = operator.attrgetter("data.ptr")
         self.base_address_of = operator.attrgetter("data.mem.ptr")
         self._kernels = kernels.KernelTable(self.architecture)
+        self._in_foreign_graphs: set[kernels.LoadedKernel] = set()  # Nothing tells when those are gone.
         self._dead_pinned: list[int] = []
         self._dead_graphs: graphs.Dead = []
         self.nothing = MemoryPointer(UnownedMemory(0, 0, None, device), 0)  # For arrays of no bytes.
@@ -117,6 +118,11 @@ class CudaBackend(CudaStreams):
         return kernels.packer(recipe.launches, loaded)
 
     launch = staticmethod(kernels.launch)
+
+    def launch_captured(self, work: Any, stream: StreamState) -> None:
+        self._in_foreign_graphs.update(work[2])
+        stream.driver = cu.CUstream(stream.handle)
+        kernels.launch_early(work, stream, graphs.follows_a_kernel(stream))
 
     def kernel_limits(self, source: Source) -> KernelLimits:
         return relaxed(self._kernels.load, [source], False)[0].limits(self.architecture, self.shared_bytes)

@@ -15,6 +15,7 @@ from poolalgo.errors import StateError
 Dead = list[tuple[Any, Any]]
 
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # So that the pool can grow, and kernels load.
+_KERNEL = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
 _REPLACE = cu.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
 
 # Once CUPTI has been attached to the process, two threads that instantiate loops at once deadlock in the driver.
@@ -54,6 +55,10 @@ def place_of(stream: StreamState) -> tuple[Any, list[Any]]:
     """The graph that the stream is being captured into, and the nodes that its next one will follow."""
     check(info := cu.cuStreamGetCaptureInfo(stream.driver))
     return cu.CUgraph(int(info[3])), [cu.CUgraphNode(int(node)) for node in info[4]]
+
+
+def follows_a_kernel(stream: StreamState) -> bool:
+    return [check(cu.cuGraphNodeGetType(node)) for node in place_of(stream)[1]] == [_KERNEL]
 
 
 def go_on_after(stream: StreamState, node: Any) -> None:

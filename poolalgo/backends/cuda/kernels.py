@@ -110,9 +110,9 @@ def packer(launches: Sequence[Launch], kernels: Sequence[LoadedKernel]) -> Calla
     return namespace.pop("pack")
 
 
-def launch(work: Any, stream: StreamState) -> None:
+def launch(work: Any, stream: StreamState, skipped: int = 0) -> None:
     try:
-        for function, (x, y, z, i, j, k, shared), parameters, cooperative in work[0]:
+        for function, (x, y, z, i, j, k, shared), parameters, cooperative in work[0][skipped:]:
             if cooperative:
                 launch_cooperative_kernel(function, x, y, z, i, j, k, shared, stream.handle, parameters)
             else:

@@ -15,13 +15,12 @@ from cupy.cuda import get_current_stream
 
 from poolalgo.backends.cuda import unofficial
 from poolalgo.backends.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM, CudaEvent, check, is_ready, relaxed
-from poolalgo.backends.interface import Backend
+from poolalgo.backends.interface import NO_CHANGE, Backend
 from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentTypeError, StateError
 
 _MAX_SPARE_EVENTS = 4096
 _JOINS_A_CAPTURE = cu.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT  # The default stream, beside a blocking one's.
-_NO_CHANGE = contextlib.nullcontext()
 
 _TorchBlock = Callable[[Any], contextlib.AbstractContextManager[Any]]
 
@@ -61,9 +60,11 @@ class CudaStreams(Backend):
         self._thread.has_context = True
 
     def active(self) -> contextlib.AbstractContextManager[None]:
-        """Inside the block, this device is current."""
-        is_current = self._thread.has_context and cupy.cuda.runtime.getDevice() == self.device
-        return _NO_CHANGE if is_current else self._switched()
+        if cupy.cuda.runtime.getDevice() != self.device:
+            return self._switched()
+        if not self._thread.has_context:
+            self.activate()
+        return NO_CHANGE
 
     @contextlib.contextmanager
     def _switched(self) -> Iterator[None]:

@@ -152,7 +152,7 @@ class HostBackend(Backend):
     def load(self, recipe: Recipe, may_wait: bool) -> Callable[[Values], Any]:
         return lambda values: _Work(recipe.on_host, values)
 
-    def launch(self, work: Any, stream: StreamState) -> None:
+    def launch(self, work: Any, stream: StreamState, skipped: int = 0) -> None:
         work(stream)
 
     def kernel_limits(self, source: Source) -> KernelLimits:

@@ -11,7 +11,7 @@ from numba.cuda import types
 from poolalgo.backends.cuda import unofficial
 from poolalgo.backends.declarations import Word
 from poolalgo.backends.dtypes import DType, to_word
-from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.layouts import Arrays, Layout
 from poolalgo.planning.operands import contiguous_strides
@@ -37,7 +37,7 @@ class _Tuple(NamedTuple):
 Form = _Number | _Memory | _Tuple  # What an argument's type depends on, beyond the call's signature.
 
 
-def take(call: Call, name: str, x: Any) -> Form:
+def take(call: PoolCall, name: str, x: Any) -> Form:
     if isinstance(x, tuple):
         return _Tuple(type(x), tuple([take(call, f"{name}[{index}]", item) for index, item in enumerate(x)]))
     if isinstance(x, int | float | complex | enum.Enum | np.number | np.bool_ | np.datetime64):
@@ -51,7 +51,7 @@ def take(call: Call, name: str, x: Any) -> Form:
     return _Memory(True, records)
 
 
-def _take_number(call: Call, name: str, x: Any) -> _Number:
+def _take_number(call: PoolCall, name: str, x: Any) -> _Number:
     value = np.asarray(x.value if isinstance(x, enum.Enum) else x)[()]
     if not isinstance(value, np.generic) or value.dtype.kind not in "biufcmM" or value.dtype.char in "gG":
         raise ArgumentTypeError(f"{call.name}: {name} does not fit any of Numba's types of number")

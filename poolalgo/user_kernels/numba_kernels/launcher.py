@@ -10,7 +10,7 @@ from typing import Any
 from poolalgo.backends.compiler import Source
 from poolalgo.backends.cuda import unofficial
 from poolalgo.backends.interface import Backend, Launch, Shape
-from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.planning.plan import Plan
 from poolalgo.user_kernels.compiled import MAX_KERNELS
 from poolalgo.user_kernels.numba_kernels.arguments import lower, take
@@ -28,7 +28,7 @@ class NumbaLauncher:
         bounds = unofficial.numba_options(kernel)["launch_bounds"] or MAX_THREADS[0]
         self.max_threads, self.max_shared = bounds[0] if isinstance(bounds, tuple) else bounds, backend.shared_bytes
 
-    def queue(self, call: Call, args: Sequence[Any], shape: Shape) -> None:
+    def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         form = take(call, "args", tuple(args))
         call.numbers += shape
         call.run(self, None, form, math.prod(shape[3:6]), shape[6], parts=0)

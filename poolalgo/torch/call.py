@@ -1,0 +1,87 @@
+"""A call on tensors, with no dispatcher."""
+
+from typing import Any
+
+import torch
+
+from poolalgo.backends.foreign import tell_autograd, tensor_layout
+from poolalgo.context import FrontEnd
+from poolalgo.dispatch.call import COMPOSITES, Call
+from poolalgo.dispatch.routine import Ints
+from poolalgo.errors import ArgumentError, ArgumentTypeError
+from poolalgo.planning.plan import Plan
+from poolalgo.torch.devices import Device, by_place, device_at
+from poolalgo.torch.routine import TensorRoutine
+from poolalgo.torch.vector import Vector
+
+
+class NeedsOperator(Exception):
+    """Only the dispatcher can make this call: it passes a gradient on, or its tensors have no data."""
+
+
+class TensorCall(Call):
+    core: Device = None  # type: ignore[assignment]  # That of the first tensor.
+    written: tuple[Any, ...] = ()
+    requires_grad = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.signature, self.addresses, self.numbers = [], [], []
+        self._held: list[Any] = []  # Or a result could get the memory of a temporary among the arguments.
+
+    def another(self) -> Call:
+        call = TensorCall(self.name)
+        call.core = self.core
+        return call
+
+    def _gather(self, name: str, x: Any, leaves: list[Any], written: bool) -> bool:
+        if isinstance(x, torch.Tensor):
+            self._take(name, x, leaves, written, None)
+            return False
+        if type(x) is Vector:
+            self.written += (x._count,) * written
+            for index, column in enumerate(x._columns, x._first):
+                self._take(name, column, leaves, written, (index, x._width, True))
+                self.addresses += x._count.data_ptr(), 0  # It keeps no number of dropped rows.
+            return x._is_tuple
+        if isinstance(x, COMPOSITES):
+            return self._gather_composite(name, x, leaves, written)
+        raise ArgumentTypeError(
+            f"{self.name}: {name} is a {type(x).__module__.partition('.')[0]}.{type(x).__name__}, and poolalgo.torch "
+            "takes tensors and its own Vectors: use torch.as_tensor or torch.from_dlpack, and pass columns as a tuple"
+        )
+
+    def _take(self, name: str, x: Any, leaves: list[Any], written: bool, vector: Any) -> None:
+        if (device := by_place.get(x.device)) is not self.core or device is None:
+            device = self._first_device(name, x.device)
+        address, shape, dtype, strides = tensor_layout(f"{self.name}: {name}", x)
+        self.addresses.append(address)
+        self._held.append(x)
+        self.lengths += shape[:1]
+        leaves.append((dtype, shape[1:], strides, device.backend.device, address & 15, vector))
+        if x.requires_grad:
+            self.requires_grad = True
+        if written:
+            self.written += (x,)
+
+    def _first_device(self, name: str, place: Any) -> Device:
+        if place.type == "meta":
+            raise NeedsOperator
+        if self.core is not None:
+            raise ArgumentError(f"{self.name}: {name} is on {place}, and an earlier argument on {self.core.place}")
+        self.core = device_at(place)
+        return self.core
+
+    def _routine_for(self, plan: Plan) -> TensorRoutine:
+        return TensorRoutine(plan)
+
+    def _queue(self, routine: TensorRoutine, lengths: Ints | None, sizes: Ints) -> list[Any] | None:
+        if self.requires_grad and routine.passes_gradients and torch.is_grad_enabled():
+            raise NeedsOperator
+        with self.core.backend.active():
+            fresh = routine.run(self.core, self.addresses + self.numbers, lengths, sizes)
+        tell_autograd(self.written)
+        return fresh
+
+
+TENSORS = FrontEnd(TensorCall)

@@ -1,0 +1,15 @@
+import pytest
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(autouse=True)
+def no_fault_is_left():
+    yield
+    from poolalgo.torch.devices import by_place
+
+    torch.compiler.reset()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    for device in by_place.values():
+        device.backend.faults.check(None)
