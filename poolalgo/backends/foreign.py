@@ -26,18 +26,12 @@ def tensor_layout(name: str, tensor: Any) -> tuple[int, _Ints, DType, _Ints]:
         raise ArgumentTypeError(f"{name} is a sparse, nested or lazily negated tensor: pass a dense copy of it")
     if type(tensor) is not torch.Tensor and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise ArgumentTypeError(f"{name} is a {type(tensor).__name__}, which wraps other tensors: pass one of those")
-    strides, end = _in_bytes(shape := tuple(tensor.shape), tensor.stride(), dtype.itemsize)
-    if end and tensor.untyped_storage().nbytes() < tensor.storage_offset() * dtype.itemsize + end:
+    shape, steps, itemsize = tuple(tensor.shape), tensor.stride(), dtype.itemsize
+    strides = (itemsize,) if steps == (1,) else tuple([step * itemsize for step in steps])
+    end = tensor.numel() * itemsize if tensor.is_contiguous() else span(shape, strides, itemsize)[1]
+    if end and tensor.untyped_storage().nbytes() < tensor.storage_offset() * itemsize + end:
         raise ArgumentError(f"{name} has shape {shape}, but its storage has been freed or shrunk: restore that first")
     return tensor.data_ptr(), shape, dtype, strides
-
-
-def _in_bytes(shape: _Ints, steps: _Ints, itemsize: int) -> tuple[_Ints, int]:
-    """A tensor's strides, and the offset past its last byte."""
-    if steps == (1,):
-        return (itemsize,), shape[0] * itemsize
-    strides = tuple([step * itemsize for step in steps])
-    return strides, span(shape, strides, itemsize)[1]
 
 
 def tell_autograd(tensors: Sequence[Any]) -> None:

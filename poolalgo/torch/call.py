@@ -4,10 +4,13 @@ from typing import Any
 
 import torch
 
+from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import tell_autograd, tensor_layout
+from poolalgo.backends.interface import NO_CHANGE
 from poolalgo.context import FrontEnd
 from poolalgo.dispatch.call import COMPOSITES, Call
 from poolalgo.dispatch.routine import Ints
+from poolalgo.dispatch.signature import TABLE
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.plan import Plan
 from poolalgo.torch.devices import Device, by_place, device_at
@@ -34,14 +37,20 @@ class TensorCall(Call):
         call.core = self.core
         return call
 
+    def table(self, name: str, x: Any, kind: int = TABLE) -> tuple[DType, ...]:
+        if type(x) is not torch.Tensor:
+            return Call.table(self, name, x, kind)
+        self.signature.append((kind, name, False, leaf := self._take(name, x, False, None)))  # At half the cost.
+        return (leaf[0],)
+
     def _gather(self, name: str, x: Any, leaves: list[Any], written: bool) -> bool:
         if isinstance(x, torch.Tensor):
-            self._take(name, x, leaves, written, None)
+            leaves.append(self._take(name, x, written, None))
             return False
         if type(x) is Vector:
             self.written += (x._count,) * written
             for index, column in enumerate(x._columns, x._first):
-                self._take(name, column, leaves, written, (index, x._width, True))
+                leaves.append(self._take(name, column, written, (index, x._width, True)))
                 self.addresses += x._count.data_ptr(), 0  # It keeps no number of dropped rows.
             return x._is_tuple
         if isinstance(x, COMPOSITES):
@@ -51,26 +60,22 @@ class TensorCall(Call):
             "takes tensors and its own Vectors: use torch.as_tensor or torch.from_dlpack, and pass columns as a tuple"
         )
 
-    def _take(self, name: str, x: Any, leaves: list[Any], written: bool, vector: Any) -> None:
-        if (device := by_place.get(x.device)) is not self.core or device is None:
-            device = self._first_device(name, x.device)
+    def _take(self, name: str, x: Any, written: bool, vector: Any) -> Any:
+        """Returns its leaf."""
+        device = by_place.get(x.device) or _new_device(x.device)
+        if self.core is None:
+            self.core = device
+        elif device is not self.core:
+            raise ArgumentError(f"{self.name}: {name} is on {x.device}, and an earlier argument on {self.core.place}")
         address, shape, dtype, strides = tensor_layout(f"{self.name}: {name}", x)
         self.addresses.append(address)
         self._held.append(x)
         self.lengths += shape[:1]
-        leaves.append((dtype, shape[1:], strides, device.backend.device, address & 15, vector))
         if x.requires_grad:
             self.requires_grad = True
         if written:
             self.written += (x,)
-
-    def _first_device(self, name: str, place: Any) -> Device:
-        if place.type == "meta":
-            raise NeedsOperator
-        if self.core is not None:
-            raise ArgumentError(f"{self.name}: {name} is on {place}, and an earlier argument on {self.core.place}")
-        self.core = device_at(place)
-        return self.core
+        return dtype, shape[1:], strides, device.index, address & 15, vector
 
     def _routine_for(self, plan: Plan) -> TensorRoutine:
         return TensorRoutine(plan)
@@ -78,10 +83,20 @@ class TensorCall(Call):
     def _queue(self, routine: TensorRoutine, lengths: Ints | None, sizes: Ints) -> list[Any] | None:
         if self.requires_grad and routine.passes_gradients and torch.is_grad_enabled():
             raise NeedsOperator
-        with self.core.backend.active():
+        if (switch := self.core.backend.active()) is NO_CHANGE:
             fresh = routine.run(self.core, self.addresses + self.numbers, lengths, sizes)
-        tell_autograd(self.written)
+        else:
+            with switch:
+                fresh = routine.run(self.core, self.addresses + self.numbers, lengths, sizes)
+        if self.written:
+            tell_autograd(self.written)
         return fresh
+
+
+def _new_device(place: Any) -> Device:
+    if place.type == "meta":
+        raise NeedsOperator
+    return device_at(place)
 
 
 TENSORS = FrontEnd(TensorCall)

@@ -27,9 +27,10 @@ class Device:
     debug = False
 
     def __init__(self, place: Any) -> None:
-        self.place, self.index = place, place.index if place.type == "cuda" else None
-        with torch.cuda.device(-1 if self.index is None else self.index):  # A new back end makes its device current.
-            self.backend = devices.backend_for("cpu" if self.index is None else self.index)
+        self.place, self.is_cuda = place, place.type == "cuda"
+        self.index: Any = place.index if self.is_cuda else "cpu"
+        with torch.cuda.device(self.index if self.is_cuda else -1):  # A new back end makes its device current.
+            self.backend = devices.backend_for(self.index)
         self.plans: collections.OrderedDict[Any, Any] = collections.OrderedDict()
         self.zeros: list[Any] = []  # See `TensorRoutine`.
         self.shared = self.backend.faults.standing_span()

@@ -1,20 +1,16 @@
-"""Backward formulas. They are made of poolalgo's own calls, so they never wait.
-
-Each has two halves. The first runs with the call, and notes for each part of the result where its items came from. The
-second takes such a note and the gradient of one column, to the gradient of the column that fed it.
-"""
+"""Backward formulas: see `Gradient`. They are made of poolalgo's own calls, so they never wait."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from poolalgo.algorithms.merge import MAX_KEY_COLUMNS
 from poolalgo.torch import algorithms as pt
-from poolalgo.torch.operators import Operator, assembled, operators
-from poolalgo.torch.packing import Packer, tensors_in, unpack
+from poolalgo.torch.autograd import Gradient, with_rows
+from poolalgo.torch.packing import tensors_in
 from poolalgo.torch.shapes import axes_of
 from poolalgo.torch.tables import Shape, counted_like, each_column, table, vector_in
 from poolalgo.torch.vector import Vector
@@ -144,7 +140,7 @@ def _reduce(result: Any, values: Any, axis: Any, segments: Any, **_: Any) -> Not
 def _spread(note: Any, gradient: Any, shape: Shape) -> Any:
     extent, axis, owners = note
     if owners is not None:  # Rows in no segment take one more total, of zeros.
-        return pt.gather(_with_rows(gradient, gradient.shape[0] + 1), owners)
+        return pt.gather(with_rows(gradient, gradient.shape[0] + 1), owners)
     shape = (extent[0], *shape[1:])[: len(shape)]
     axes = axes_of(axis, len(shape))
     return _masked(extent, gradient.reshape([1 if at in axes else n for at, n in enumerate(shape)]).expand(shape))
@@ -181,70 +177,17 @@ def _scanned_back(note: Any, gradient: Any, shape: Shape) -> Any:
     return pt.scan(gradient.flip(axes), axis=axis, exclusive=exclusive).reshape(gradient.shape).flip(axes)
 
 
-# Autograd
-
-
-def _with_rows(x: Any, rows: Any) -> Any:
-    """Beside a Vector, a call reads only some of a longer tensor."""
-    return x if x.shape[0] == rows else torch.nn.functional.pad(x, [0, 0] * (x.ndim - 1) + [0, rows - x.shape[0]])
-
-
-def _register(
-    operator: Operator, sources: Sequence[str | None], notes: Callable[..., Notes], pull: Callable[..., Any]
-) -> None:
-    def setup(ctx: Any, inputs: Any, output: list[Any]) -> None:
-        tensors, ints, floats, form = inputs
-        arguments = unpack(form, tensors, (), ints, floats)
-        parts = operator.parts(arguments)
-        result = assembled(parts, output)
-        ctx.flows, ctx.shapes = [], [tuple(x.shape) for x in tensors]  # Of an output: its part, its place, its input's.
-        for part, (name, made) in enumerate(zip(sources, result if len(parts) > 1 else [result], strict=True)):
-            for source, column in zip(_columns(arguments.get(name), made), tensors_in(made), strict=False):
-                if source is not None and source.requires_grad:
-                    ctx.flows.append((part, _place(column, output), _place(source, tensors)))
-        ctx.mark_non_differentiable(*[x for at, x in enumerate(output) if all(at != flow[1] for flow in ctx.flows)])
-        ctx.set_materialize_grads(False)
-        packer = Packer()
-        ctx.form = packer.pack(tuple(notes(result, **arguments)) if ctx.flows else ())
-        ctx.ints = packer.ints
-        ctx.save_for_backward(*packer.tensors)
-
-    def backward(ctx: Any, gradients: list[Any]) -> tuple[Any, ...]:
-        noted, found = unpack(ctx.form, ctx.saved_tensors, (), ctx.ints, ()), [None] * len(ctx.shapes)
-        for part, made, source in ctx.flows:
-            if gradients[made] is not None:
-                share = pull(noted[part], gradients[made], shape := ctx.shapes[source])
-                share = _with_rows(share, shape[0]) if shape else share
-                found[source] = share if found[source] is None else found[source] + share
-        # To autograd, an empty list of numbers is a list of tensors.
-        return found, *[[] if isinstance(x, list) else None for x in ctx.needs_input_grad[1:]]
-
-    operator.sources = sources
-    operator.returning.register_autograd(backward, setup_context=setup)
-
-
-def _columns(x: Any, made: Any) -> list[Any]:
-    """One for each column of `made`: a scatter's values may be numbers, or one scalar for all."""
-    if isinstance(x, tuple):
-        return [next(iter(tensors_in(item)), None) for item in x]
-    return columns * len(tensors_in(made)) if len(columns := tensors_in(x)) == 1 else columns
-
-
-def _place(tensor: Any, tensors: Sequence[Any]) -> int:
-    return next(at for at, x in enumerate(tensors) if x is tensor)
-
-
-_register(operators["sort"], ["keys"], _sort, _scattered)
-_register(operators["sort_by_key"], ["keys", "values"], _sort, _scattered)
-_register(operators["top_k"], ["keys", None], _top_k, _scattered)
-_register(operators["kth_value"], ["keys"], _kth_value, _scattered)
-_register(operators["select"], ["values"], _select, _scattered)
-_register(operators["partition"], ["values", "values"], _partition, _scattered)
-_register(operators["gather"], ["table"], _gather, _scattered)
-_register(operators["take_along_axis"], ["x"], _take_along_axis, _scattered)
-_register(operators["scatter_sum"], ["values"], _scatter_sum, _gathered)
-_register(operators["reduce_by_key"], [None, "values"], _reduce_by_key, _gathered)
-_register(operators["group_reduce"], [None, "values"], _group_reduce, _gathered)
-_register(operators["reduce"], ["values"], _reduce, _spread)
-_register(operators["scan"], ["values"], _scan, _scanned_back)
-_register(operators["scan_by_key"], ["values"], _scan_by_key, _scanned_back)
+Gradient("sort", ["keys"], _sort, _scattered)
+Gradient("sort_by_key", ["keys", "values"], _sort, _scattered)
+Gradient("top_k", ["keys", None], _top_k, _scattered)
+Gradient("kth_value", ["keys"], _kth_value, _scattered)
+Gradient("select", ["values"], _select, _scattered)
+Gradient("partition", ["values", "values"], _partition, _scattered)
+Gradient("gather", ["table"], _gather, _scattered)
+Gradient("take_along_axis", ["x"], _take_along_axis, _scattered)
+Gradient("scatter_sum", ["values"], _scatter_sum, _gathered)
+Gradient("reduce_by_key", [None, "values"], _reduce_by_key, _gathered)
+Gradient("group_reduce", [None, "values"], _group_reduce, _gathered)
+Gradient("reduce", ["values"], _reduce, _spread)
+Gradient("scan", ["values"], _scan, _scanned_back)
+Gradient("scan_by_key", ["values"], _scan_by_key, _scanned_back)

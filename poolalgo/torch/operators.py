@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.torch import shapes
@@ -12,6 +13,7 @@ from poolalgo.torch.call import TENSORS
 from poolalgo.torch.dtypes import can_have_gradient, torch_dtype
 from poolalgo.torch.packing import Packer, tensors_in, unpack
 from poolalgo.torch.tables import Table
+from poolalgo.torch.unofficial import is_plain_eager
 from poolalgo.torch.vector import Vector
 
 Arguments = dict[str, Any]
@@ -27,7 +29,7 @@ class Operator:
 
     writing: Any = None
     returning: Any = None
-    sources: Sequence[str | None] = ()  # For each part of the result, the argument that its gradient goes to.
+    gradient: Any = None  # A `gradients.Gradient`, if it has one.
 
     def __init__(self, algorithm: Callable[..., Any]) -> None:
         self.name, self.algorithm = algorithm.__name__, algorithm
@@ -51,6 +53,10 @@ class Operator:
             self.returning.register_fake(self._fake)
         operators[self.name] = self
 
+    @property
+    def sources(self) -> Sequence[str | None]:
+        return self.gradient.sources if self.gradient else ()
+
     def bind(self, args: Sequence[Any], options: Arguments) -> Arguments:
         given = {name: args[at] for at, name in enumerate(self._positional[: len(args)])}
         if len(given) < len(args) or any(name in given for name in options):
@@ -66,6 +72,10 @@ class Operator:
         if out is None and not self._draws:
             parts = self.parts(arguments)
             self._check_gradients(arguments, [dtype for part in parts for dtype in part.dtypes], self.sources)
+            if not is_dynamo_compiling() and self.gradient and is_plain_eager():
+                tensors = tensors_in(tuple(arguments.values()))
+                if not tensors[0].is_meta:
+                    return assembled(parts, self.gradient.apply(arguments, parts, *tensors))
             packer = Packer()
             form = packer.arguments(arguments)
             return assembled(parts, self.returning(packer.tensors, packer.ints, packer.floats, form))
@@ -80,6 +90,12 @@ class Operator:
         if self.shape_function is None:
             raise ArgumentTypeError(f"{self.name}: out is None; give the tensor or Vector to write into")
         return self.shape_function(**arguments)
+
+    def compute(self, arguments: Arguments, parts: list[Table], device: Any) -> list[Any]:
+        """Into what the shape function describes, so that the two cannot disagree."""
+        results = [part.allocate(device) for part in parts]
+        self.algorithm(**arguments | {"out": tuple(results) if len(results) > 1 else results[0]}, stream=TENSORS)
+        return flattened(results)
 
     def _completed(self, out: Any, arguments: Arguments) -> Any:
         """With new tensors for the parts that are None."""
@@ -109,11 +125,8 @@ class Operator:
         self.algorithm(**unpack(form, tensors, written, ints, floats), stream=TENSORS)
 
     def _run(self, tensors: Any, ints: Any, floats: Any, form: str) -> list[Any]:
-        """Into what the shape function describes, so that the two cannot disagree."""
         arguments = unpack(form, tensors, (), ints, floats)
-        results = [part.allocate(tensors[0].device) for part in self.parts(arguments)]
-        self.algorithm(**arguments | {"out": tuple(results) if len(results) > 1 else results[0]}, stream=TENSORS)
-        return flattened(results)
+        return self.compute(arguments, self.parts(arguments), tensors[0].device)
 
     def _fake(self, tensors: Any, ints: Any, floats: Any, form: str) -> list[Any]:
         parts = self.parts(unpack(form, tensors, (), ints, floats))

@@ -39,7 +39,7 @@ class TensorRoutine(Routine):
             results[layout.address] = layout.shape, layout.dtype
             if layout.counted:
                 results[layout.counted.count] = HEADER
-        blocks = [(*results.get(x.address, (x.size, _BYTE)), x.kind == ZEROS) for x in plan.allocations]
+        blocks = [(*results.get(x.address, ((x.size,), _BYTE)), x.kind == ZEROS) for x in plan.allocations]
         self._allocations = [(plan.sizes.slot_of(shape), torch_dtype(dtype), zeros) for shape, dtype, zeros in blocks]
         makers = [fresh and _maker(fresh, plan.fault_slots.stop) for fresh in plan.results.fresh]
         self._makers = makers if any(makers) else None
@@ -52,10 +52,10 @@ class TensorRoutine(Routine):
         own = len(launches) - len(zeros)
         super().__init__(plan, launches[own:] + launches[:own])
 
-    def run(self, device: Device, values: list[Any], lengths: Ints | None, sizes: Ints) -> list[Any] | None:
+    def run(self, device: Device, values: list[Any], lengths: Ints | None, sizes: Any) -> list[Any] | None:
         """Allocate, then launch, so that a failure changes nothing. The device is the current one."""
         backend, record = device.backend, device.check()
-        handle = 0 if device.index is None else stream_handle(device.index)
+        handle = stream_handle(device.index) if device.is_cuda else 0
         if is_captured := handle != 0 and torch.cuda.is_current_stream_capturing():
             record = device.shared
         elif captures:
@@ -65,10 +65,10 @@ class TensorRoutine(Routine):
         values += (record.address, 0, site(self._plan.name), 0) if self._plan.may_fault else (0, 0, 0, 0)
         tensors, kept, place = [], None, device.place
         for slot, dtype, is_zeros in self._allocations:
-            if is_zeros and not handle and sizes[slot] <= KEPT_ZEROS:
+            if is_zeros and not handle and sizes[slot][0] <= KEPT_ZEROS:
                 tensor = kept = _take_zeros(device)
             else:
-                tensor = torch.empty(sizes[slot], dtype=dtype, device=place)
+                tensor = torch.empty(size=sizes[slot], dtype=dtype, device=place)
             tensors.append(tensor)
             values.append(tensor.data_ptr())
         key = None if lengths is None else (lengths, *values)

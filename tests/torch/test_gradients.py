@@ -110,6 +110,8 @@ def gradients(run, inputs):
 def test_gradcheck(name):
     call, *shapes = (CALLS | WITH_FUNCTIONS)[name]
     assert torch.autograd.gradcheck(floats_of(call), inputs_of(shapes), nondet_tol=1e-12)
+    with Dispatched():  # The operator's own formula.
+        assert torch.autograd.gradcheck(floats_of(call), inputs_of(shapes), nondet_tol=1e-12, fast_mode=True)
     assert torch.autograd.gradgradcheck(floats_of(call), inputs_of(shapes), nondet_tol=1e-12, fast_mode=True)
 
 

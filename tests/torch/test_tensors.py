@@ -19,13 +19,13 @@ from tests.torch.support import DEVICE, Dispatched, busy, host, tensor, vector
 def test_an_eager_call_skips_the_dispatcher():
     x = tensor([3.0, 1.0], requires_grad=True)
 
-    def operators_of(call):
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            call()
+    def operators_of(mode):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, mode:
+            pt.sort(x.detach()), pt.argsort(x)
         return {event.name for event in profile.events() if event.name.startswith("poolalgo::")}
 
-    assert operators_of(lambda: pt.sort(x)) == {"poolalgo::sort"}
-    assert operators_of(lambda: (pt.sort(x.detach()), pt.argsort(x), torch.no_grad()(pt.sort)(x))) == set()
+    assert operators_of(torch.enable_grad()) == set()
+    assert operators_of(Dispatched()) == {"poolalgo::sort", "poolalgo::argsort"}
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int8, torch.bool], ids=str)
