@@ -44,7 +44,7 @@ format: .venv/installed
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $$(find poolalgo/include -name '*.cuh')
 
-# PyTorch pins its own CUDA packages, so it gets an environment apart from that of the tests.
+# The peers pin their own CUDA packages, so they get an environment apart from that of the tests.
 $(BENCHMARK)/installed: pyproject.toml
 	$(PYTHON) -m venv $(BENCHMARK)
 	$(BENCHMARK)/bin/pip install --quiet --editable ".[cu13,benchmark]"

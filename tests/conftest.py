@@ -1,5 +1,7 @@
 """Tests run on the GPU if there is one, else on the host back end; POOLALGO_DEVICE=cpu chooses the host."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from poolalgo.backends import devices
 
 pytest.register_assert_rewrite("tests.support", "tests.algorithms.shared")
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 cannot compile without it, and NumPy 2.5 has none.
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 
 
 def pytest_addoption(parser):

@@ -155,7 +155,7 @@ class CudaStreams(Backend):
         if self._torch_side_handle() and sys.modules["torch"].cuda.is_current_stream_capturing():
             raise StateError(
                 "PyTorch is capturing a graph on this thread, and this call would run once, outside it: "
-                "record both with poolalgo.capture"
+                "call it from poolalgo.torch, or record both with poolalgo.capture"
             )
 
     @contextlib.contextmanager
