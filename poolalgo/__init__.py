@@ -1,6 +1,6 @@
 """GPU sort, select, scan and reduce from one memory pool, with no hidden allocation and no host wait.
 
-The names here are the public API; the subpackages, `torch`, `distributed` and `diagnostics.prometheus` aside, are private.
+The names here are the public API, with `torch`, `distributed` and `diagnostics.prometheus`. All else is private.
 """
 
 from poolalgo.algorithms.along_axis import put_along_axis, take_along_axis

@@ -44,10 +44,10 @@ distinct, Zipf's with that exponent, or 1e6 multiples of 2^32. Their peer is poo
 `isin` and `join`, are drawn from as many keys as there are rows. `features` are 1e6 rows of 64 floats, in 1e4 groups or
 in runs and segments of about 16. The rows of `top_p` and `sample/128-rows` are a softmax of 131,072 normal logits.
 
-The `torch` rows use `poolalgo.torch`, with tensors in and out. `routing` finds the best 8 of 256 float32 scores for each
-of 4,096 tokens, the order of those choices by expert, and each expert's count; its `graph` is PyTorch's on both sides.
-`top-50` is of bfloat16. `backward` is a sum of the `features` in 1e4 groups and then its gradient, beside `unique` and
-`index_add_`."""
+The `torch` rows use `poolalgo.torch`, with tensors in and out. `routing` finds the best 8 of 256 float32 scores for
+each of 4,096 tokens, the order of those choices by expert, and each expert's count; its `graph` is PyTorch's on both
+sides. `top-50` is of bfloat16. `backward` is a sum of the `features` in 1e4 groups and then its gradient, beside
+`unique` and `index_add_`."""
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

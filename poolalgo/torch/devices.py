@@ -53,7 +53,8 @@ class Device:
         self.backend.faults.raise_from(self._left_behind())
 
     def _left_behind(self) -> list[Span]:
-        return [span for span, owner in list(self._owners.items()) if not owner.is_alive()]
+        alive = threading.enumerate()
+        return [span for span, owner in list(self._owners.items()) if owner not in alive]
 
     def _new_span(self) -> Span:
         with _lock:

@@ -131,7 +131,7 @@ _scatter_sum = Operator(scatter_sum)
 def _with_functions(algorithm: Callable[..., Any], operator: Operator | None, args: Any, options: Arguments) -> Any:
     """No operator can hold a Python function. For a gradient, its results are stored first."""
     name = algorithm.__name__
-    if get_proxy_mode() is not None:
+    if not is_plain_eager() and (get_proxy_mode() is not None or type(torch.empty(0)) is not torch.Tensor):
         raise StateError(f"{name} with a function or a mapped cannot be exported or traced: pass tensors")
     try:
         return algorithm(*args, stream=TENSORS, **options)

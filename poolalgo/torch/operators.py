@@ -89,7 +89,10 @@ class Operator:
     def parts(self, arguments: Arguments) -> list[Table]:
         if self.shape_function is None:
             raise ArgumentTypeError(f"{self.name}: out is None; give the tensor or Vector to write into")
-        return self.shape_function(**arguments)
+        try:
+            return self.shape_function(**arguments)
+        except IndexError:
+            raise ArgumentError(f"{self.name}: an argument is 0-d, so it has no rows: reshape it to (1,)") from None
 
     def compute(self, arguments: Arguments, parts: list[Table], device: Any) -> list[Any]:
         """Into what the shape function describes, so that the two cannot disagree."""

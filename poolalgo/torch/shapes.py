@@ -3,12 +3,13 @@
 They check nothing. The planner does that when the operator runs.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from poolalgo.torch.packing import tensors_in
-from poolalgo.torch.tables import Shape, Table, least, table, vector_in
+from poolalgo.torch.tables import Table, least, table
 
 Parts = list[Table]
 _UNSIGNED = torch.uint8, torch.uint16, torch.uint32, torch.uint64
@@ -23,9 +24,10 @@ def _lines(x: Table, axis: Any) -> Table:
     return x.flat() if axis is None else x
 
 
-def _without(x: Table, axis: Any) -> Table:
+def _without(x: Table, axis: Any, instead: Sequence[int] = ()) -> Table:
     axes = axes_of(axis, len(x.shape))
-    return x.shaped(tuple([n for at, n in enumerate(x.shape) if at not in axes]), x.is_vector and 0 not in axes)
+    shape = [extent for at, n in enumerate(x.shape) for extent in (instead if at in axes else [n])]
+    return x.shaped(tuple(shape), x.is_vector and 0 not in axes)
 
 
 def _dynamic(x: Table) -> Table:
@@ -48,8 +50,14 @@ def total_dtype(dtype: Any, op: str) -> Any:
     return torch.float64 if op == "mean" else torch.uint64 if dtype in _UNSIGNED else torch.int64
 
 
-def _broadcast(*shapes: Shape) -> Shape:
-    return tuple(torch.broadcast_shapes(*shapes))
+def _broadcast(tables: list[Table], dtypes: Sequence[Any], is_tuple: bool) -> Table:
+    """As in NumPy, but a Vector's rows are never repeated, and cut those of the others."""
+    extents = []
+    for back in range(-max([len(x.shape) for x in tables]), 0):
+        having = [x for x in tables if len(x.shape) >= -back]
+        fixed = [x.shape[back] for x in having if x.shape[back] != 1 or (x.is_vector and len(x.shape) == -back)]
+        extents.append(least(fixed) if fixed else 1)
+    return Table([tuple(extents) for _ in dtypes], dtypes, is_tuple, any(x.is_vector for x in tables))
 
 
 # Ordering
@@ -197,11 +205,10 @@ def gather(indices: Any, **arguments: Any) -> Parts:
 
 
 def take_along_axis(x: Any, indices: Any, axis: Any, **_: Any) -> Parts:
+    lines, picks = table(x), table(indices)
     if axis is None:
-        return [table(x).shaped(table(indices).shape, table(indices).is_vector)]
-    (at,) = axes_of(axis, len(table(x).shape))
-    lines, picks = (table(x), table(indices)) if at == 0 else (table(x, indices), table(indices, x))
-    return [lines.shaped(_broadcast((*lines.shape[:at], 1, *lines.shape[at + 1 :]), picks.shape), picks.is_vector)]
+        return [lines.shaped(picks.shape, picks.is_vector)]
+    return [_broadcast([_without(lines, axis, [1]), picks], lines.dtypes, lines.is_tuple)]
 
 
 def scatter_sum(like: Any, **_: Any) -> Parts:
@@ -218,11 +225,9 @@ def sample(weights: Any, n: int, dtype: Any, **_: Any) -> Parts:
 
 
 def uniform(size: Any, dtype: Any, usual: Any = torch.float64, **arguments: Any) -> Parts:
-    parameters = tuple([x for name, x in arguments.items() if name != "self" and tensors_in(x)])
+    parameters = [table(x) for name, x in arguments.items() if name != "self" and tensors_in(x)]
     shape = () if size is None else tuple(size) if isinstance(size, tuple | list) else (size,)
-    if size is None or vector_in(parameters) is not None:
-        shape = _broadcast(shape, *[table(x, *parameters).shape for x in parameters])
-    return [Table([shape], [usual if dtype is None else dtype], False, vector_in(parameters) is not None)]
+    return [_broadcast([Table([shape], [], False, False), *parameters], [usual if dtype is None else dtype], False)]
 
 
 normal = exponential = uniform

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+import poolalgo as pa
 import poolalgo.torch as pt
 from poolalgo import context
+from poolalgo.torch.packing import tensors_in
 from tests.algorithms.shared import each, leaves
 from tests.support import assert_same
-from tests.torch.support import CASES, Dispatched, busy, call_of, form, host, over_cases
+from tests.torch.support import CASES, DEVICE, Dispatched, busy, call_of, form, host, over_cases, tensor, vector
 
 both_forms = pytest.mark.parametrize("as_vectors", [False, True], ids=["tensors", "vectors"])
 
@@ -54,6 +56,39 @@ def test_shape_functions_agree_with_the_planners(case, as_vectors):
             check(case, results[-1], arguments)
         assert form(results[0]) == form(results[1])
         assert len(mode.calls) == (not takes_a_function(args, options))
+
+
+@over_cases
+def test_shape_functions_with_any_one_vector(case):
+    def outcome(mode, at, change):
+        function, args, options = call_of(case, case.arguments(40))
+        given = dict(enumerate(args)) | options
+        given[at] = each(lambda x: change(x) if isinstance(x, torch.Tensor) and x.ndim else x, given[at])
+        try:
+            with mode:
+                result = function(*[given.pop(index) for index in range(len(args))], **given)
+            return form(result), each(lambda x: x.shape, host(result))
+        except (pa.ArgumentError, pa.ArgumentTypeError) as error:
+            return str(error)
+
+    _, args, options = call_of(case, case.arguments(40))
+    for at in [at for at, x in [*enumerate(args), *options.items()] if tensors_in(x)]:
+        for change in (lambda x: vector(x, len(x)), lambda x: vector(torch.cat([x, x]), len(x))):
+            assert outcome(Dispatched(), at, change) == outcome(torch.no_grad(), at, change)
+
+
+def test_shape_functions_that_broadcast():
+    def outcomes():
+        random, one, rows = pt.Random(0, device=DEVICE), tensor([[1.0, 2.0]]), vector(tensor([[1.0], [2.0], [3.0]]), 2)
+        picked = pt.take_along_axis(one, vector(tensor([[1], [0], [1]]), 2))
+        return picked, random.normal(one, rows), random.normal(tensor(1.0), rows), random.normal(one[0], size=(3, 2))
+
+    with Dispatched():
+        found = outcomes()
+        with pytest.raises(pa.ArgumentError, match="0-d"):
+            pt.offsets(tensor(1))
+    assert form(found) == form(outcomes())
+    assert_same(host(found), host(outcomes()))
 
 
 @over_cases

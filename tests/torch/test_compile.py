@@ -6,6 +6,7 @@ import logging
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import poolalgo as pa
@@ -171,6 +172,8 @@ def test_tracers_record_a_call_or_refuse_it():
         assert traced(second).tolist() == [5, 8, 0]
     with pytest.raises(pa.StateError, match="cannot be exported or traced"):
         make_fx(lambda x: pt.transform(lambda x: x + 1, x))(first)
+    with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(pa.StateError, match="cannot be exported"):
+        pt.select(first, lambda x: x > 0)
     with pytest.raises(pa.StateError, match="torch.jit.trace"):
         torch.jit.trace(Model(), first)
     assert [x.shape for x in leaves(pt.top_k(torch.empty(7, 9, device="meta"), 2))] == [(7, 2)] * 2
