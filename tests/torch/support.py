@@ -108,5 +108,6 @@ def _suits(case):
     return case.name != "copy" and "hashed" not in case.name and all(hasattr(torch, x.name) for x in dtypes)
 
 
-CASES = list(filter(_suits, every_case().values()))
+with pa.configure(staging="4MiB"):  # Some arguments need a pool, and the first test must find none open.
+    CASES = list(filter(_suits, every_case().values()))
 over_cases = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
