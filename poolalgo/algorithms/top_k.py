@@ -22,6 +22,7 @@ THREADS = 256
 UNROLL = 4
 MAX_BLOCKS_PER_SM = 64
 BLOCK_SHAPES = {64: (32, 2), 256: (32, 8), 1024: (128, 8), 4096: (256, 16), 16384: (1024, 16)}  # Threads and items.
+FEW = {2: 16, 8: 8}  # A lane's items in a short row, and the largest k that a warp picks from those one by one.
 GROUP = 32
 MAX_K_IN_A_BLOCK = 1024
 MAX_ITEMS_FOR_ONE_LAUNCH = 2**19  # Below this a second launch costs more than a tree of minima saves.
@@ -89,8 +90,13 @@ def _top_k(plan: Plan, keys: Table, wanted: int, axis: Axis, largest: bool, aske
     best, positions = (lines.room_for(result, form, k) for result, form in zip(results, forms, strict=True))
     kind, indices = f"top_k_result<{{keys}}, u{8 * dtype.itemsize}>", positions.columns[0].bits
     result = struct(kind, keys=best.bits, indices=indices, k=k, is_flat=shape.is_flat, to=sink)
-    is_for_a_block = k <= MAX_K_IN_A_BLOCK and len(keys.columns) == 1
-    (_choose_in_blocks if is_for_a_block else _choose_by_sorting)(plan, shape, items, k, largest, result)
+    if k > MAX_K_IN_A_BLOCK or len(keys.columns) > 1:
+        _choose_by_sorting(plan, shape, items, k, largest, result)
+    elif per_lane := _items_in_a_warp(shape, items, k):
+        launch = plan.kernel("top_k.cuh", "top_few", plan.grid(shape.rows.capacity, 4, 16), 4 * 32, [per_lane])
+        launch(shape=shape, keys=items.bits, order=key_order(items.dtypes[0], largest), result=result)
+    else:
+        _choose_in_blocks(plan, shape, items, k, largest, result)
     for chosen, into in zip((best, positions), results, strict=True):
         lines.put_back(chosen, into, length)
 
@@ -101,6 +107,12 @@ def _top_k(plan: Plan, keys: Table, wanted: int, axis: Axis, largest: bool, aske
         return [lines.host_put_back(tuple(x.ravel() for x in part), keys[0].shape, order.shape[1]) for part in parts]
 
     return on_host
+
+
+def _items_in_a_warp(shape: _Rows, keys: Table, k: int) -> int:
+    """For each lane; 0 unless `top_few` is the quicker way."""
+    fitting = (items for items, most in FEW.items() if shape.width.capacity <= 32 * items and k <= most)
+    return next(fitting, 0) if keys.dtypes[0].itemsize <= 4 else 0
 
 
 def _minima(

@@ -16,6 +16,7 @@ from poolalgo.errors import CapacityError, DeviceFault
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 library_paths: tuple[str, ...] = (PACKAGE,)  # Where the user's own line is not looked for.
 _MAX_SITES = _MAX_TEXTS = 1 << 16
+IN_FOREIGN_GRAPH = 2**64 - 1  # A `fault_log`'s turn of -1.
 _UNWRITTEN = -0x5A5A_5A5A_5A5A_5A5B
 
 

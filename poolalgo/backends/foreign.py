@@ -17,6 +17,12 @@ def is_tensor(x: Any) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def torch_in_use() -> Any:
+    """PyTorch, if it has started CUDA."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None
+
+
 def tensor_layout(name: str, tensor: Any) -> tuple[int, _Ints, DType, _Ints]:
     """A PyTorch tensor's address, shape, dtype and strides in bytes."""
     dtype, torch = _tensor_dtypes.get(tensor.dtype), sys.modules["torch"]

@@ -14,6 +14,7 @@ from cuda.bindings import driver as cu
 from poolalgo import context
 from poolalgo.backends.cuda.driver import check, relaxed
 from poolalgo.backends.cuda.pages import DevicePages
+from poolalgo.backends.foreign import torch_in_use
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import captures
 from poolalgo.errors import ArgumentTypeError
@@ -159,8 +160,10 @@ def _grow_after_closing(arena: Arena | None, bins: tuple[int, ...], size: int) -
 
 
 def _retire(device: int, release: Callable[[], bool]) -> None:
-    """Giving memory back to the driver waits for the device, and a finalizer must not stall an open pool's loop."""
-    if device in context.pools or not release():
+    """Giving memory back to the driver waits for the device, which would stall an open pool's loop, and break a
+    capture of PyTorch's."""
+    is_captured = (torch := torch_in_use()) and torch.cuda.is_current_stream_capturing()
+    if device in context.pools or is_captured or not release():
         _retired.append(release)
 
 

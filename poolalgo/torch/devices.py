@@ -1,20 +1,32 @@
-"""What the calls on one of PyTorch's devices share: plans, the records of faults, and some zeros."""
+"""What the calls on one of PyTorch's devices share: plans, the records of faults, and workspaces."""
 
 import collections
 import os
 import threading
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import torch
 
 from poolalgo.backends import devices, faults
 from poolalgo.backends.ledger import Span
 from poolalgo.errors import ArgumentError
+from poolalgo.planning.launches import SCRATCH, ZEROS
+
+MAX_STREAMS = 64  # That have a workspace.
+WORKSPACE = {ZEROS: range(256 << 10), SCRATCH: range(256 << 10, 1 << 20)}  # The bytes for each kind of scratch.
 
 faults.library_paths += (os.path.dirname(torch.__file__) + os.sep,)
 
 by_place: dict[Any, "Device"] = {}  # By torch.device.
 _lock = threading.RLock()
+
+
+class Workspace(NamedTuple):
+    """Scratch for one call at a time on one stream. It saves small calls two allocations, and clearing their zeros."""
+
+    tensor: Any
+    address: int
 
 
 class Device:
@@ -32,10 +44,27 @@ class Device:
         with torch.cuda.device(self.index if self.is_cuda else -1):  # A new back end makes its device current.
             self.backend = devices.backend_for(self.index)
         self.plans: collections.OrderedDict[Any, Any] = collections.OrderedDict()
-        self.zeros: list[Any] = []  # See `TensorRoutine`.
+        self.workspaces: dict[int, list[Workspace]] = {}  # The idle ones, by their stream's handle.
         self.shared = self.backend.faults.standing_span()
         self._own = threading.local()
         self._owners: dict[Span, threading.Thread] = {}
+
+    def take_workspace(self, stream: int) -> Workspace | None:
+        """One for the current stream, to be put back in `workspaces`."""
+        try:
+            return self.workspaces[stream].pop()
+        except LookupError:
+            if not self.is_cuda or (stream not in self.workspaces and len(self.workspaces) >= MAX_STREAMS):
+                return None
+        self.workspaces.setdefault(stream, [])
+        # This thread may be allocating from a graph's own pool, in which nothing may stay behind.
+        with ThreadPoolExecutor(1) as other_thread:
+            return other_thread.submit(self._new_workspace, torch.cuda.current_stream()).result()
+
+    def _new_workspace(self, stream: Any) -> Workspace:
+        with torch.cuda.device(self.index), torch.cuda.stream(stream):
+            tensor = torch.zeros(WORKSPACE[SCRATCH].stop, dtype=torch.uint8, device=self.place)
+        return Workspace(tensor, tensor.data_ptr())
 
     def check(self) -> Span:
         """Raise a fault that has happened. Returns this thread's record."""

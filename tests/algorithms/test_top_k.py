@@ -96,6 +96,21 @@ def test_any_k(pool, shape, k):
     check(np.random.default_rng(0).random(shape, "f4"), k)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "i4", "f2", "u1", "?"])
+def test_a_few_of_short_rows(pool, dtype):
+    rng = np.random.default_rng(0)
+    limits = {"i4": (-(2**31), 2**31 - 1), "u1": (0, 255), "?": (0, 1)}.get(dtype, (np.nan, -np.inf))
+    for width, k in [(1, 8), (33, 16), (64, 1), (64, 17), (65, 8), (255, 3), (256, 8), (256, 9), (257, 8)]:
+        keys = data.few(rng, 9 * width, dtype, 40).reshape(9, width)
+        keys[0], keys[1] = limits  # These tie with what lies past the end, and with what has been taken.
+        for largest in (True, False):
+            check(keys, k, largest)
+            found = pa.top_k(vector_of(keys[2, : width // 8], width), k, largest=largest)
+            assert_same(pa.to_host(found), best(keys[2, : width // 8], k, largest))
+    keys = rng.permutation(9000 * 40).astype("f4").reshape(9000, 40)  # More rows than the grid has warps.
+    assert_same(pa.to_host(pa.top_k(pa.asarray(keys), 4)[1]), np.argsort(-keys)[:, :4])
+
+
 def test_ties_zeros_and_nans(pool):
     assert pa.to_host(pa.top_k(pa.asarray(np.array([7, 3, 7, 3, 7], "f4")), 4)[1]).tolist() == [0, 2, 4, 1]
     keys = np.array([0.0, -0.0, 0.0, -np.nan, -1.0, np.inf, np.nan], "f4")

@@ -71,7 +71,7 @@ def test_each_replay_of_a_graph_can_fault():
     x, index, graph = tensor([5, 6]), tensor([0]), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         found = pt.gather(x, index)
-    for value in (2, 1, 3, 0):
+    for value in (2, 1, 3, 3, 0):
         index.fill_(value), graph.replay()
         assert found.item() == [5, 6, 0, 0][value]
         if value > 1:

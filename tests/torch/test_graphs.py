@@ -80,6 +80,30 @@ def test_what_a_graph_cannot_hold_is_refused_and_the_capture_goes_on(refused):
     assert kept.trim().tolist() == [1, 2]
 
 
+@pytest.mark.gpu
+def test_the_last_array_of_a_closed_pool_may_go_during_a_capture():
+    with pa.configure():
+        array = pa.zeros(1000)
+    x, graph = tensor([2, 1]), torch.cuda.CUDAGraph()
+    gc.collect()
+    with torch.cuda.graph(graph):
+        del array
+        gc.collect()
+        ordered = pt.sort(x)
+    graph.replay()
+    assert ordered.tolist() == [1, 2]
+
+
+@pytest.mark.gpu
+def test_a_new_streams_workspace_does_not_come_from_a_private_pool():
+    x, stream, private = tensor([1, 0, 2]), torch.cuda.Stream(priority=-1), torch.cuda.MemPool()
+    with torch.cuda.stream(stream), torch.cuda.use_mem_pool(private):
+        assert pt.nonzero(x).trim().tolist() == [0, 2]
+    (workspace,) = by_place[x.device].workspaces[stream.cuda_stream]
+    segments = [range(each["address"], each["address"] + each["total_size"]) for each in private.snapshot()]
+    assert segments and not any(workspace.address in segment for segment in segments)
+
+
 def test_our_own_capture_records_it_or_refuses(pool):
     x = tensor([1, 0, 2])
 

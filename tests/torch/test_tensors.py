@@ -214,6 +214,6 @@ def test_memory_is_pytorchs():
     result = pt.sort(x)
     assert torch.cuda.max_memory_allocated() - before >= 2 * x.nbytes
     del result
-    assert torch.cuda.memory_allocated() - before <= 256 << 10 and not context.pools
+    assert torch.cuda.memory_allocated() - before <= 1 << 20 and not context.pools
     with pytest.raises(torch.OutOfMemoryError):
         pt.expand(x.long(), 1 << 40)

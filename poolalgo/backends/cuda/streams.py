@@ -15,6 +15,7 @@ from cupy.cuda import get_current_stream
 
 from poolalgo.backends.cuda import unofficial
 from poolalgo.backends.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM, CudaEvent, check, is_ready, relaxed
+from poolalgo.backends.foreign import torch_in_use
 from poolalgo.backends.interface import NO_CHANGE, Backend
 from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentTypeError, StateError
@@ -110,7 +111,7 @@ class CudaStreams(Backend):
         )
 
     def torch_stream(self) -> StreamState | None:
-        if (torch := _torch_in_use()) is None:
+        if (torch := torch_in_use()) is None:
             return None
         stream = torch.cuda.current_stream(self.device)
         native = get_current_stream(self.device)
@@ -141,7 +142,7 @@ class CudaStreams(Backend):
     def _torch_side_handle(self) -> int:
         """PyTorch's current stream; 0 for the default one, or if it has not started."""
         if self._torch_handle is None:
-            if (torch := _torch_in_use()) is None:
+            if (torch := torch_in_use()) is None:
                 return 0
             self._torch_handle = unofficial.torch_stream_handle(torch)
         return self._torch_handle(self.device)
@@ -169,7 +170,7 @@ class CudaStreams(Backend):
 
     def with_torch(self, stack: contextlib.ExitStack, block: _TorchBlock) -> None:
         """Enter `block(torch)` on the stack: now, or if PyTorch starts on this thread before the stack is closed."""
-        if torch := _torch_in_use():
+        if torch := torch_in_use():
             stack.enter_context(block(torch))
         elif hasattr(torch := sys.modules.get("torch"), "cuda"):
             self._thread.waiting.append(waiting := (stack, block))
@@ -240,8 +241,3 @@ def _refuse_capture(answer: tuple[Any, Any]) -> NoReturn:
     if answer[0] != _JOINS_A_CAPTURE:
         check(answer)
     raise StateError("another library is capturing this stream, and would not hold our memory: use pa.capture")
-
-
-def _torch_in_use() -> Any:
-    torch = sys.modules.get("torch")
-    return torch if torch is not None and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None

@@ -52,18 +52,19 @@ struct fault_log {
   fault_record* record;  // That of the stream, outside a graph.
   loop_progress* loop;   // Null outside a graph.
   u64 site;              // The call and the user's line; 0 when nobody listens.
-  i64 turn;              // Counted from 1; 0 if the kernel runs whenever it is launched.
+  i64 turn;              // Counted from 1; 0 if the kernel runs whenever launched; -1 in another library's graph.
 
-  POOLALGO_DEVICE bool is_skipped() const { return turn != 0 && turn > loop->turns; }
+  POOLALGO_DEVICE bool is_skipped() const { return turn > 0 && turn > loop->turns; }
 
-  // Reaching the record crosses the bus, so the threads of a launch first agree in device memory on one to do it.
+  // Reaching the record crosses the bus, so the threads of a launch first agree in device memory on one to do it. A
+  // graph's launch has the same number in every replay, so there that thread gives its claim back.
   POOLALGO_DEVICE void note(fault kind, i64 value, i64 bound = 0) const {
     if (site == 0) return;
-    static u64 noting_launches[64];
+    static u64 noting_launches[65];
     u64 launch;
     asm("mov.u64 %0, %%gridid;" : "=l"(launch));
     loop_progress* const replay = loop != nullptr ? loop->outermost : nullptr;
-    u64* const claim = loop != nullptr ? &replay->stop : noting_launches + launch % 64;
+    u64* const claim = loop != nullptr ? &replay->stop : noting_launches + (turn < 0 ? 64 : launch % 64);
     const u64 ours = loop != nullptr ? 1 : launch + 1;
     if (*static_cast<volatile u64*>(claim) == ours || atomicExch(claim, ours) == ours) return;
     fault_record noted{static_cast<u64>(kind) | site << 8, value, bound, 0, 0};
@@ -77,6 +78,7 @@ struct fault_log {
       to = in.record;
     }
     noted.publish(to);
+    if (turn < 0) atomicCAS(claim, ours, 0ull);
   }
 };
 

@@ -206,6 +206,39 @@ POOLALGO_DEVICE void top_k(const key_rows& shape, columns<Bits> keys, Order orde
   }
 }
 
+// One warp a row, for a few keys of at most 32 * Items. It takes the least radix key k times; lane i keeps the i-th.
+template <int Items, class Bits, class Order, class Result>
+POOLALGO_DEVICE void top_few(const key_rows& shape, columns<Bits> keys, Order order, const Result& result) {
+  const i64 rows = shape.rows.get();
+  const u32 width = shape.width.get(), wanted = smaller<i64>(result.k, width), lane = lane_index();
+  result.commit(shape);
+  for (i64 row = grid_thread() / 32; row < rows; row += grid_threads() / 32) {
+    u32 radix_keys[Items], positions[Items], own = 0;
+#pragma unroll
+    for (int u = 0; u < Items; ++u) {
+      positions[u] = lane + 32 * u;
+      radix_keys[u] = positions[u] < width ? keys.pointers.first[row * width + positions[u]] : order.last();
+    }
+#pragma unroll
+    for (u32& key : radix_keys) key = order(Bits(key));
+    for (u32 rank = 0; rank < wanted; ++rank) {
+      u32 least = ~0u, first = ~0u;
+#pragma unroll
+      for (const u32 key : radix_keys) least = smaller(least, key);
+      least = __reduce_min_sync(all_lanes, least);
+#pragma unroll
+      for (int u = 0; u < Items; ++u) first = radix_keys[u] == least ? smaller(first, positions[u]) : first;
+      first = __reduce_min_sync(all_lanes, first);
+#pragma unroll
+      for (int u = 0; u < Items; ++u) {
+        if (positions[u] == first) radix_keys[u] = positions[u] = ~0u;  // From now on it loses every tie.
+      }
+      if (lane == rank) own = first;
+    }
+    if (lane < wanted) result.write(keys, width, row, lane, own);
+  }
+}
+
 // The rest serves a k too large for one block, where sorts do the choosing.
 
 // The k groups of each row that can hold its best keys, in order of position. With null `groups`, the whole row.
