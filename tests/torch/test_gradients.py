@@ -9,12 +9,12 @@ import poolalgo.torch as pt
 from tests.algorithms.shared import each, leaves
 from tests.torch.support import DEVICE, Dispatched, busy, tensor, vector
 
-KEYS = tensor([3, 1, 3, 3, 0, 1, 1, 7, 0])
-MASK = tensor([1, 0, 1, 1, 0, 0, 1, 0, 1], torch.bool)
-PICKS = tensor([8, 0, 3, 3, 5, 0])
-OFFSETS = tensor([1, 3, 3, 7])
-COUNT, FEW = tensor(7), tensor(3)
-ALONG = tensor(np.random.default_rng(0).integers(-4, 4, (9, 2)))
+KEYS = torch.tensor([3, 1, 3, 3, 0, 1, 1, 7, 0])
+MASK = torch.tensor([1, 0, 1, 1, 0, 0, 1, 0, 1], dtype=torch.bool)
+PICKS = torch.tensor([8, 0, 3, 3, 5, 0])
+OFFSETS = torch.tensor([1, 3, 3, 7])
+COUNT, FEW = torch.tensor(7), torch.tensor(3)
+ALONG = torch.tensor(np.random.default_rng(0).integers(-4, 4, (9, 2)))
 
 
 def some(x, count=COUNT):
@@ -96,6 +96,8 @@ def floats_of(call):
 
 
 def inputs_of(shapes, dtype=torch.float64):
+    for x in (KEYS, MASK, PICKS, OFFSETS, COUNT, FEW, ALONG):  # Not at import, which would start CUDA in every worker.
+        x.data = x.data.to(DEVICE)
     rng = np.random.default_rng(1)
     return [tensor(rng.normal(size=shape), dtype, requires_grad=True) for shape in shapes]
 
