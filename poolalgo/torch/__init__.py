@@ -40,8 +40,8 @@ from poolalgo.torch.algorithms import (  # noqa: E402
     transform,
     unique,
 )
-from poolalgo.torch.functions import mapped  # noqa: E402
 from poolalgo.torch.random import Random  # noqa: E402
+from poolalgo.torch.traced import mapped  # noqa: E402
 from poolalgo.torch.vector import Vector  # noqa: E402
 
 __all__ = [

@@ -29,7 +29,7 @@ class Operator:
 
     writing: Any = None
     returning: Any = None
-    gradient: Any = None  # A `gradients.Gradient`, if it has one.
+    gradient: Any = None  # An `autograd.Gradient`, if it has one.
 
     def __init__(self, algorithm: Callable[..., Any]) -> None:
         self.name, self.algorithm = algorithm.__name__, algorithm
@@ -46,10 +46,8 @@ class Operator:
         )
         self.writing.register_fake(lambda *arguments: None)
         if self.shape_function and not self._draws:
-            schema = f"({_PARAMETERS}) -> Tensor[]"
-            self.returning = torch.library.custom_op(
-                f"poolalgo::{self.name}", self._run, mutates_args=(), schema=schema
-            )
+            name, schema = f"poolalgo::{self.name}", f"({_PARAMETERS}) -> Tensor[]"
+            self.returning = torch.library.custom_op(name, self._run, mutates_args=(), schema=schema)
             self.returning.register_fake(self._fake)
         operators[self.name] = self
 
@@ -68,7 +66,7 @@ class Operator:
 
     def call(self, arguments: Arguments) -> Any:
         """This is what torch.compile traces."""
-        out = arguments.get("x") if self.name == "put_along_axis" and arguments["out"] is None else arguments.get("out")
+        out = arguments.get("out")
         if out is None and not self._draws:
             parts = self.parts(arguments)
             self._check_gradients(arguments, [dtype for part in parts for dtype in part.dtypes], self.sources)

@@ -9,17 +9,21 @@ from torch._dynamo.types import FrameAction, FrameExecStrategy
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _modes, _is_transforming = torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active
-_forward_ad, is_jit_tracing = torch.autograd.forward_ad, torch._C._is_tracing
+_forward_ad, _is_jit_tracing = torch.autograd.forward_ad, torch._C._is_tracing
 
 
 def is_plain_eager() -> bool:
     """Whether no tracer, dispatch mode or transform would miss a call that skips the dispatcher."""
-    return not (_modes() or is_jit_tracing() or _is_transforming() or _forward_ad._current_level >= 0)
+    return not (_modes() or _is_jit_tracing() or _is_transforming() or _forward_ad._current_level >= 0)
 
 
 def is_in_transform() -> bool:
     """One of torch.func."""
     return bool(_is_transforming())
+
+
+def is_in_forward_ad() -> bool:
+    return bool(_forward_ad._current_level >= 0)
 
 
 def stream_handle(device: int) -> int:

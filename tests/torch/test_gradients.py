@@ -215,6 +215,20 @@ def test_other_kinds_of_derivative_are_refused():
             transformed(x)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_the_compiler_does_not_make_them_zero():
+    def with_jvp(x):
+        return torch.func.jvp(lambda y: pt.sort(y), (x,), (x,))
+
+    def with_dual(x):
+        with torch.autograd.forward_ad.dual_level():
+            return pt.sort(torch.autograd.forward_ad.make_dual(x, x))
+
+    for function in (with_jvp, with_dual):
+        with pytest.raises(pa.StateError, match="only backward"):
+            torch.compile(function, backend="aot_eager")(tensor([2.0, 1.0]))
+
+
 def test_a_write_is_seen_by_autograd():
     weight, x = tensor([1.0, 2.0], requires_grad=True), tensor([4.0, 3.0])
     for write in (lambda: pt.sort(x, out=x), lambda: pt.select(x, x, out=vector(x, 0))):

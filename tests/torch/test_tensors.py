@@ -51,7 +51,7 @@ def test_views():
     expected[:, 1] = x[:, 1].sort(0).values
     pt.sort(x[:, 1], axis=0, out=x[:, 1])
     assert torch.equal(x, expected)
-    assert pt.sort(torch.nn.Parameter(tensor([2.0, 1.0]), requires_grad=False)).tolist() == [1, 2]
+    assert pt.sort(torch.nn.Parameter(tensor([2.0, 1.0]), requires_grad=False), stream=None).tolist() == [1, 2]
 
 
 def test_autocast():
