@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK := .venv/benchmark
 
-.PHONY: demo test test-gpu sanitize lint format benchmark
+CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cu12,cu13)
+CU12 := .venv/check-cu12
+
+.PHONY: demo test test-gpu test-imitated check-cu12 check-package sanitize lint format benchmark
 
 # The CUDA packages install without a GPU too, and the tests use them to compile every kernel.
 .venv/installed: pyproject.toml
@@ -10,8 +13,13 @@ BENCHMARK := .venv/benchmark
 	$(BIN)/pip install --quiet --editable ".[cu13,dev]"
 	touch $@
 
-demo: .venv/installed
-	$(BIN)/poolalgo demo
+.venv/demo-%/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[$*]"
+	touch $@
+
+demo: .venv/demo-$(CUDA)/installed
+	$(<D)/bin/poolalgo demo
 
 # With loadgroup, the tests that need gigabytes run one at a time.
 test: lint
@@ -19,6 +27,30 @@ test: lint
 
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS=--require-gpu
+
+# The algorithms on a GPU that stands in for other machines: see tests/imitations.py.
+test-imitated: .venv/installed
+	for name in t4 mps green old-driver; do \
+		$(BIN)/pytest --numprocesses=auto --dist loadgroup --quiet --require-gpu --imitate=$$name \
+			tests/algorithms tests/graphs/test_control.py || exit; \
+	done
+
+# Needs no GPU. NVRTC=12.4 takes the oldest compiler in place of the latest.
+check-cu12:
+	$(PYTHON) -m venv --clear $(CU12)
+	$(CU12)/bin/pip install --quiet ".[cu12]" pytest pytest-xdist $(if $(NVRTC),"nvidia-cuda-nvrtc-cu12==$(NVRTC).*")
+	$(CU12)/bin/pip check
+	$(CU12)/bin/python -m pytest --numprocesses=auto --quiet tests/planning/test_compile.py tests/backends/test_bindings.py
+
+# The wheel is built from the sdist. Each way to install then runs the demo, away from the checkout.
+check-package: .venv/installed
+	rm -rf dist
+	$(BIN)/python -m build
+	$(BIN)/twine check --strict dist/*
+	for source in "$(CURDIR)"/dist/*.whl "git+file://$(CURDIR)"; do \
+		place=$$(mktemp -d) && (cd $$place && $(PYTHON) -m venv env && env/bin/pip install --quiet "$$source" \
+			&& env/bin/poolalgo demo --device cpu); status=$$?; rm -rf $$place; [ $$status = 0 ] || exit 1; \
+	done
 
 # Every kernel under compute-sanitizer. The tests of waiting are left out, since the tool itself waits, and synccheck
 # gets no device loop, since it takes any barrier inside one for a fault.

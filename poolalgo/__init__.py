@@ -49,6 +49,8 @@ from poolalgo.memory.stats import Stats
 from poolalgo.streams import Event, Stream, current_stream
 from poolalgo.user_kernels.kernel import Kernel, get_include
 
+__version__ = "0.1.0"
+
 __all__ = [
     "ArgumentError",
     "ArgumentTypeError",

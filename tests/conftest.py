@@ -8,6 +8,7 @@ import pytest
 import poolalgo as pa
 from poolalgo import context
 from poolalgo.backends import devices
+from tests.imitations import IMITATIONS
 
 pytest.register_assert_rewrite("tests.support", "tests.algorithms.shared")
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 cannot compile without it, and NumPy 2.5 has none.
@@ -16,6 +17,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the GPU-only tests that would be skipped")
+    parser.addoption("--imitate", choices=IMITATIONS, action="append", default=[], help="see tests/imitations.py")
+
+
+def pytest_configure(config):
+    for name in config.getoption("--imitate"):
+        IMITATIONS[name](pytest.MonkeyPatch())
 
 
 def pytest_runtest_setup(item):

@@ -20,11 +20,12 @@ CACHE_BYTES = 1 << 30
 _warming = threading.Lock()
 _INCLUDED = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 _FOR_LINKING = "--dlink-time-opt"
+_RELEASE = re.compile(rb"Cuda compilation tools, release [\d.]+, V([\d.]+)")
 _MACRO = re.compile(r"--(?:un)?define-macro=(\w+)")
 
 
 class Cubin(NamedTuple):
-    image: bytes
+    image: bytes  # PTX, for a card that is newer than NVRTC.
     symbol: str
 
 
@@ -41,8 +42,20 @@ def cache_directory() -> Path:
     return Path(os.environ.get("POOLALGO_CACHE_DIR") or Path(home, "poolalgo"))
 
 
+@functools.cache
+def known_architectures() -> list[int]:
+    from cuda.bindings import nvrtc
+
+    return nvrtc.nvrtcGetSupportedArchs()[1]
+
+
+def compiled_for(architecture: int) -> int:
+    """The card's own or, if NVRTC is too old to know that, the latest before it. The driver then compiles its PTX."""
+    return max(known for known in known_architectures() if known <= architecture)
+
+
 def compile_all(sources: Sequence[Source], architecture: int) -> list[Cubin]:
-    """Cubins for sm_<architecture>. Not PTX, which an older driver would refuse from a newer NVRTC."""
+    """For sm_<architecture>. PTX only where it must be, since an older driver would refuse that of a newer NVRTC."""
     # Another compiler stays on this thread, whose current device it may ask for.
     cubins = {source: source.build(architecture) for source in sources if source.build}
     rest = [source for source in dict.fromkeys(sources) if source not in cubins]
@@ -61,8 +74,9 @@ def options(source: Source, architecture: int) -> list[str]:
     for asked in values_of("--gpu-architecture", source.options):
         if asked.rstrip("af") != f"sm_{architecture}":
             raise ArgumentError(f"{source.name}: an option asks for {asked}, and the GPU is sm_{architecture}")
+    known = compiled_for(architecture)
     ours = [
-        f"--gpu-architecture=sm_{architecture}",
+        f"--gpu-architecture={'sm' if known == architecture else 'compute'}_{known}",
         "--std=c++20",
         "--define-macro=CCCL_DISABLE_PDL",
         # NVRTC 13.0 takes a lambda with template parameters for host code, unless device code is the default.
@@ -87,12 +101,17 @@ def _subject(option: str) -> str:
 
 def include_directories(source: Source) -> list[str]:
     from cuda.cccl import headers
-    from cuda.pathfinder import find_nvidia_header_directory
 
     directories: list[Any] = [INCLUDE, Path(headers.__file__).parent / "include"]
     if source.users:
-        directories += [find_nvidia_header_directory("cudart"), _working_directory()]
+        directories += [_toolkit_headers(), _working_directory()]
     return [str(directory) for directory in directories if directory]
+
+
+def _toolkit_headers() -> str | None:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return find_nvidia_header_directory("cudart")
 
 
 def _working_directory() -> Path | None:
@@ -101,16 +120,31 @@ def _working_directory() -> Path | None:
     return None
 
 
-@functools.cache
 def versions() -> str:
-    from cuda.bindings import nvrtc
+    with _warming:
+        return _versions()
 
-    _, major, minor = nvrtc.nvrtcVersion()
-    return f"NVRTC {major}.{minor}, cuda-cccl {importlib.metadata.version('cuda-cccl')}"
+
+@functools.cache
+def _versions() -> str:
+    """Only its output tells NVRTC's full version. This is also a process's first compile, during which NVRTC 13.0 takes
+    over SIGINT and SIGTERM and exits on them, so it is a short one."""
+    newer_than_any = 10_000
+    release = _RELEASE.search(_run_nvrtc(Source("__global__ void k() {}", "k"), newer_than_any, []).image)
+    assert release
+    return f"NVRTC {release[1].decode()}, cuda-cccl {importlib.metadata.version('cuda-cccl')}"
+
+
+@functools.cache
+def _stamp(directory: str) -> str:
+    """It changes with any file there. CUB's headers include the toolkit's, and are too many to follow."""
+    files = [(path, path.stat()) for path in sorted(Path(directory).rglob("*")) if path.is_file()]
+    return hashlib.sha256(repr([(path, info.st_size, info.st_mtime_ns) for path, info in files]).encode()).hexdigest()
 
 
 def _cached(source: Source, architecture: int) -> Cubin:
-    parts = (versions(), options(source, architecture), source, _headers_of(source))
+    toolkit = source.users and _toolkit_headers()
+    parts = (versions(), options(source, architecture), source, _headers_of(source), toolkit and _stamp(toolkit))
     key = hashlib.sha256(repr(parts).encode()).hexdigest()
     # The cache only saves time: one that is unreadable, read-only or damaged costs a compile.
     with contextlib.suppress(OSError):
@@ -151,15 +185,7 @@ def _headers_of(source: Source) -> list[str]:
     return list(seen.values())
 
 
-@functools.cache
-def _warm_up(architecture: int) -> None:
-    """During a process's first compile, NVRTC 13.0 takes over SIGINT and SIGTERM and exits on them. Keep it short."""
-    _run_nvrtc(Source("__global__ void k() {}", "k"), architecture, [])
-
-
 def _compile(source: Source, architecture: int) -> Cubin:
-    with _warming:
-        _warm_up(architecture)
     return _run_nvrtc(source, architecture, include_directories(source))
 
 
@@ -190,6 +216,8 @@ def _run_nvrtc(source: Source, architecture: int, directories: Sequence[str]) ->
         if _FOR_LINKING in source.options:
             return Cubin(read(nvrtc.nvrtcGetLTOIRSize, nvrtc.nvrtcGetLTOIR), "")
         symbol = call(nvrtc.nvrtcGetLoweredName, program, name).decode()
+        if compiled_for(architecture) != architecture:
+            return Cubin(read(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol)
         if not (image := read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)):
             raise CompileError(f"{failure}: the options {source.options} give no cubin")
         return Cubin(image, symbol)

@@ -8,11 +8,10 @@ import os
 import threading
 from typing import Any
 
+from poolalgo.backends import install
 from poolalgo.backends.host.backend import HostBackend
 from poolalgo.backends.interface import Backend
 from poolalgo.errors import ArgumentError, CudaError, StateError
-
-INSTALL = 'pip install ".[cu13]" in a clone of poolalgo'
 
 _backends: dict[int | str, Backend] = {}
 _lock = threading.Lock()
@@ -56,15 +55,17 @@ def backend_for(device: Any) -> Backend:
 def cuda() -> Any:
     if _forked:
         raise StateError("CUDA cannot be used after a fork: start processes with multiprocessing's 'spawn' method")
+    if problem := install.old_driver() or ((install.driver_version() or (13,))[0] < 13 and install.wrong_builds()):
+        raise CudaError(": ".join(problem))
     try:
         import cuda.cccl  # noqa: F401
         import rmm  # noqa: F401
 
         from poolalgo.backends.cuda import backend as gpu
     except ImportError as error:
-        raise CudaError(
-            f"this machine has a GPU, but {error.name or error} is missing: run {INSTALL}, or set POOLALGO_DEVICE=cpu"
-        ) from error
+        missing = f"{error.name or error} is missing", f"run {install.command()}"
+        found, fix = install.wrong_builds() or missing
+        raise CudaError(f"this machine has a GPU, but {found}: {fix}, or set POOLALGO_DEVICE=cpu") from error
     return gpu
 
 

@@ -23,7 +23,7 @@ def as_dtype(dtype: Any, name: str = "dtype") -> DType:
         if isinstance(dtype, str) and dtype == "bfloat16":
             import ml_dtypes  # noqa: F401  (registers the name)
         found: DType = np.dtype(dtype)
-    except (TypeError, ValueError, ImportError) as error:
+    except (TypeError, ValueError) as error:
         raise ArgumentTypeError(f"{name}={dtype!r} is not a dtype ({error}); try 'f4' or numpy.int64") from None
     if dtype is None or found.hasobject or not found.itemsize or not found.isnative or found.subdtype:
         raise ArgumentTypeError(f"{name}={dtype!r} cannot live on a GPU: use a fixed-size dtype in native byte order")

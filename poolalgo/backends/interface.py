@@ -19,7 +19,7 @@ from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import span
 from poolalgo.backends.ledger import Ledger
 from poolalgo.backends.loops import Catcher, Entry, Loop
-from poolalgo.backends.streams import DONE, DeviceEvent, StreamState, Tenancy
+from poolalgo.backends.streams import DONE, Context, DeviceEvent, StreamState, Tenancy
 from poolalgo.errors import ArgumentError, Timeout
 
 Array = Any  # A CuPy array on a GPU, a NumPy array on the host.
@@ -96,7 +96,8 @@ class Backend(abc.ABC):
     # Streams
 
     @abc.abstractmethod
-    def create_stream(self, priority: int) -> StreamState: ...
+    def create_stream(self, priority: int, context: Context | None = None) -> StreamState:
+        """In the primary context, unless it is given another."""
 
     @abc.abstractmethod
     def current_stream(self) -> StreamState: ...
@@ -133,6 +134,10 @@ class Backend(abc.ABC):
     def side_stream(self, stream: StreamState) -> StreamState | None:
         """PyTorch's current stream, unless that is this one or the default one."""
         return None
+
+    def resident_blocks(self, handle: int) -> int:
+        """Those of that stream's context."""
+        return self.default_stream.context.resident_blocks
 
     def wait_on_device(self, stream: StreamState, event: DeviceEvent) -> None: ...
     def refuse_foreign_capture(self, stream: StreamState) -> None: ...
@@ -246,14 +251,18 @@ class Backend(abc.ABC):
             return stream.last_use or DONE
         return self.record_event(stream) if self.is_at_hand(stream) else None
 
-    def new_stream(self, name: str | None, priority: int = 0, for_capture: bool = False) -> Tenancy:
+    def leave(self, stream: StreamState) -> None:
+        """At the end of a call on a borrowed stream."""
+        stream.last_use = self.record_event(stream)
+
+    def new_stream(self, name: str | None, priority: int = 0, capturing_in: Context | None = None) -> Tenancy:
         """One that was used before, if possible, so that its cached blocks serve again. RMM never sees a capture's."""
-        spare = self._spare_streams[max(-16, min(priority, 0)), for_capture]
+        spare = self._spare_streams[max(-16, min(priority, 0)), capturing_in]
         with self._spare_lock:
             if spare and not self.is_idle(spare[-1]):
                 spare.rotate(-1)  # Try the oldest too.
             is_ready = spare and (len(spare) >= MAX_SPARE_STREAMS or self.is_idle(spare[-1]))
-            stream = spare.pop() if is_ready else self.create_stream(priority)
+            stream = spare.pop() if is_ready else self.create_stream(priority, capturing_in)
         self.faults.close(stream)
         stream.renew(name)
         tenancy = Tenancy(stream)

@@ -30,9 +30,19 @@ class Point(NamedTuple):
     clock: Clock
 
 
+class Context(NamedTuple):
+    """The CUDA context that a stream's work runs in."""
+
+    handle: int
+    identity: int  # Unlike a handle, never used again.
+    device: int | str
+    resident_blocks: int  # The most that a cooperative launch may have.
+
+
 class StreamState:
     """One CUDA stream. Its handle may come to mean another one, so blocks and events refer to this."""
 
+    context = Context(0, 0, "cpu", 2**31)
     driver: Any = None  # The driver's object,
     cupy: Any = None  # and CuPy's.
     tenancy: "Callable[[], Tenancy | None] | None" = None  # A weak reference, if the stream is ours.

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import ctypes
-import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -14,23 +13,19 @@ from typing import NamedTuple
 import numpy as np
 
 import poolalgo as pa
-from poolalgo.backends import compiler, devices
+from poolalgo.backends import compiler, devices, install
 from poolalgo.cli.options import add_device
 from poolalgo.errors import PoolalgoError
 from poolalgo.memory.sizes import format_size
 
-MIN_CUDA = 13
 _CUDA_PACKAGES = {
-    "cupy": "cupy-cuda13x",
-    "rmm": "rmm-cu13",
+    "cupy": "cupy-cuda{}x",
+    "rmm": "rmm-cu{}",
     "cuda.bindings": "cuda-bindings",
     "cuda.core": "cuda-core",
     "cuda.cccl": "cuda-cccl",
-    "cupti": "cupti-python",
     "nvtx": "nvtx",
 }
-_CUPY_BUILDS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
-_NEW_DRIVER = f"install an NVIDIA driver for CUDA {MIN_CUDA} (release 580 or later), or set POOLALGO_DEVICE=cpu"
 
 
 class Check(NamedTuple):
@@ -55,7 +50,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _checks(device: int | str | None) -> Iterator[Check]:
-    yield Check("poolalgo", f"{_version('poolalgo')}, Python {platform.python_version()}, NumPy {np.__version__}")
+    yield Check("poolalgo", f"{pa.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
     driver = list(_driver())
     on_host = str(os.environ.get("POOLALGO_DEVICE", "") if device is None else device).strip().lower() == "cpu"
     for check in driver:
@@ -70,7 +65,7 @@ def _driver() -> Iterator[Check]:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        yield Check("driver", f"none, so the host back end is used; a GPU needs one for CUDA {MIN_CUDA}")
+        yield Check("driver", "none, so the host back end is used")
         return
 
     def ask(function: str, *arguments: int) -> int:
@@ -83,31 +78,31 @@ def _driver() -> Iterator[Check]:
     except PoolalgoError as error:
         yield Check("driver", str(error), "reboot if the driver was just updated; in a container, pass the GPU in")
         return
-    major, minor = divmod(ask("cuDriverGetVersion") // 10, 100)
     if not count:
         yield Check("driver", "shows no GPU, so the host back end is used; if there is one, see CUDA_VISIBLE_DEVICES")
         return
-    yield Check("driver", f"for CUDA {major}.{minor}", _NEW_DRIVER if major < MIN_CUDA else "")
+    problem = install.old_driver()
+    yield Check("driver", "for CUDA {}.{}".format(*install.driver_version() or "??"), problem.fix if problem else "")
     for ordinal in range(count):
         handle, name = ask("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
         driver.cuDeviceGetName(name, len(name), handle)
         major, minor = (ask("cuDeviceGetAttribute", capability, handle) for capability in (75, 76))
-        fix = "poolalgo needs sm_80 or later: use another GPU, or POOLALGO_DEVICE=cpu" if major < 8 else ""
-        yield Check(f"GPU {ordinal}", f"{name.value.decode()}, sm_{major}{minor}", fix)
+        fix = f"poolalgo needs sm_{install.MIN_ARCHITECTURE} or later: use another GPU, or POOLALGO_DEVICE=cpu"
+        is_old = 10 * major + minor < install.MIN_ARCHITECTURE
+        yield Check(f"GPU {ordinal}", f"{name.value.decode()}, sm_{major}{minor}", fix if is_old else "")
 
 
 def _packages(needed: bool) -> Iterator[Check]:
-    for module, package in _CUDA_PACKAGES.items():
+    for module, pattern in _CUDA_PACKAGES.items():
+        package = pattern.format(install.major())
         if _is_present(module):
-            yield Check(package, _version(package))
+            yield Check(package, install.version_of(package) or "another build")
         elif needed:
-            yield Check(package, "missing", f"run {devices.INSTALL}")
+            yield Check(package, "missing", f"run {install.command()}")
         else:
             yield Check(package, "missing, and not needed on the host back end")
-    builds = [name for name in _CUPY_BUILDS if any(importlib.metadata.distributions(name=name))]
-    if needed and len(builds) > 1:
-        fix = f"run pip uninstall {' '.join(builds)}, then {devices.INSTALL}"
-        yield Check("CuPy", f"{' and '.join(builds)} overwrite each other", fix)
+    if needed and (problem := install.wrong_builds()):
+        yield Check("builds", *problem)
 
 
 def _is_present(module: str) -> bool:
@@ -115,10 +110,6 @@ def _is_present(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except ImportError:
         return False
-
-
-def _version(package: str) -> str:
-    return next((found.version for found in importlib.metadata.distributions(name=package)), "of unknown version")
 
 
 def _kernel_cache() -> Check:
@@ -156,4 +147,4 @@ def _self_test(device: int | str | None) -> Iterator[Check]:
     except PoolalgoError as error:
         yield Check(name, str(error), "do as that message says, after any fix above")
     except Exception as error:  # A broken package can raise anything.
-        yield Check(name, f"{type(error).__name__}: {error}", f"in a new virtual environment, run {devices.INSTALL}")
+        yield Check(name, f"{type(error).__name__}: {error}", f"in a new virtual environment, run {install.command()}")

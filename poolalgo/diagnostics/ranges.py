@@ -3,7 +3,7 @@
 import os
 import warnings
 
-from poolalgo.backends import observers
+from poolalgo.backends import install, observers
 from poolalgo.extras import MissingExtra, require
 
 DOMAIN = "poolalgo"
@@ -11,7 +11,7 @@ DOMAIN = "poolalgo"
 
 class Ranges(observers.Observer):
     def __init__(self) -> None:
-        self._nvtx = require("nvtx", "cu13")
+        self._nvtx = require("nvtx", install.extra())
 
     def entered(self, name: str) -> None:
         self._nvtx.push_range(name.encode(errors="replace").decode(), domain=DOMAIN)

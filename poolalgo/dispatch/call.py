@@ -63,6 +63,10 @@ class Call:
         """Describe each column of `x` in `leaves`, and return whether it is a tuple."""
         raise NotImplementedError
 
+    def _resident_blocks(self) -> int:
+        """The most that a cooperative launch on the call's stream may have."""
+        raise NotImplementedError
+
     def _routine_for(self, plan: Plan) -> Any:
         raise NotImplementedError
 
@@ -233,12 +237,10 @@ class Call:
                 break
         else:
             lengths = None
-            for routine in routines:
-                if (sizes := routine.sizes_for(self.lengths)) is not None:
-                    break
-            else:
-                routine = self._plan(key, planner, options, aliases, parts)
-                sizes = routine.sizes_for(self.lengths)
+            routine, sizes = self._serving(routines, key, parts, self.core.backend.multiprocessors)
+        if routine.is_cooperative and (blocks := self._resident_blocks()) < self.core.backend.multiprocessors:
+            key, lengths = (*key, blocks), None
+            routine, sizes = self._serving(self.core.plans.get(key, ()), key, parts, blocks)
 
         try:
             fresh = self._queue(routine, lengths, sizes)
@@ -250,12 +252,17 @@ class Call:
             return fresh[0]
         return tuple(fresh if given is None else [a if b is None else b for a, b in zip(fresh, given, strict=True)])
 
-    def _plan(self, key: Any, planner: Any, options: tuple[Any, ...], aliases: Ints, parts: int) -> Any:
-        core, sizes = self.core, Sizes(self.lengths)
+    def _serving(self, routines: Sequence[Any], key: Any, parts: int, resident_blocks: int) -> tuple[Any, Ints]:
+        """The routine for the call's lengths, which is planned if there is none, and its sizes."""
+        for routine in routines:
+            if (known := routine.sizes_for(self.lengths)) is not None:
+                return routine, known
+        core, sizes, (planner, _, options, aliases) = self.core, Sizes(self.lengths), key[:4]
         try:
             plan, operands = new_plan(
                 core.backend, core.debug, self.name, self.signature, aliases, len(self.numbers), sizes, parts
             )
+            plan.resident_blocks = resident_blocks
             plan.run(planner, operands, options)
             routine = self._routine_for(plan)
         except (ArgumentError, ArgumentTypeError) as error:
@@ -264,7 +271,7 @@ class Call:
             core.plans[key] = [routine, *core.plans.get(key, ())][:MAX_PLANS]
             if len(core.plans) > MAX_SIGNATURES:
                 core.plans.popitem(last=False)
-        return routine
+        return routine, routine.sizes_for(self.lengths)
 
 
 def is_scalar(value: Any) -> bool:

@@ -117,6 +117,11 @@ class PoolCall(Call):
         elif results is not None:
             self.core.cache.claim(results._rows.memory if isinstance(results, VectorBase) else [results], stream)
 
+    def _resident_blocks(self) -> int:
+        """It may yet move to PyTorch's stream."""
+        blocks = self.state.context.resident_blocks
+        return min(blocks, self.producers[0].context.resident_blocks) if self.producers else blocks
+
     def _routine_for(self, plan: Plan) -> PoolRoutine:
         return PoolRoutine(self.core.backend, plan, self.vector_type)
 

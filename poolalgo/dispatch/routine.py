@@ -23,6 +23,7 @@ class Routine:
 
     def __init__(self, plan: Plan, launches: Sequence[Launch]) -> None:
         self._plan = plan
+        self.is_cooperative = any(launch.cooperative for launch in launches)
         self._overlaps = overlaps.pairs_to_check(plan)
         scalars = [x for x in plan.operands if isinstance(x, Scalar) and x.dtype is not None]
         self._scalars = [(x.source.slot, x.convert) for x in scalars if isinstance(x.source, Ref)]

@@ -70,7 +70,7 @@ def record(
     Each round runs the step `after` those entries of another graph.
     """
     backend, cache = core.backend, core.cache
-    tenancy = backend.new_stream(home.name, for_capture=True)  # Private, so that nothing else joins the capture.
+    tenancy = backend.new_stream(home.name, capturing_in=home.context)  # Private, so that nothing else joins it.
     capture = Capture(core, tenancy.stream, home)
     capture.objects = objects
     roots = roots_of(step.fn, [*step.carried, *step.args])

@@ -68,6 +68,8 @@ class OwnLaunch:
 class Launches:
     """A call's values are its arguments', the four of a `fault_log`, the address of each allocation, and the sizes."""
 
+    resident_blocks: int  # The most that a cooperative launch may have.
+
     def __init__(self, name: str, backend: Backend, arguments: int, sizes: Sizes, separate_scratch: bool) -> None:
         self.name = name
         self.sizes = sizes

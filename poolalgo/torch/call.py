@@ -15,6 +15,7 @@ from poolalgo.errors import ArgumentError, ArgumentTypeError
 from poolalgo.planning.plan import Plan
 from poolalgo.torch.devices import Device, by_place, device_at
 from poolalgo.torch.routine import TensorRoutine
+from poolalgo.torch.unofficial import stream_handle
 from poolalgo.torch.vector import Vector
 
 
@@ -76,6 +77,11 @@ class TensorCall(Call):
         if written:
             self.written += (x,)
         return dtype, shape[1:], strides, device.index, address & 15, vector
+
+    def _resident_blocks(self) -> int:
+        device = self.core
+        with device.backend.active():
+            return device.backend.resident_blocks(stream_handle(device.index) if device.is_cuda else 0)
 
     def _routine_for(self, plan: Plan) -> TensorRoutine:
         return TensorRoutine(plan)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
 from poolalgo.arrays.checks import whole_number
+from poolalgo.backends import install
 from poolalgo.backends.compiler import INCLUDE
 from poolalgo.backends.interface import Backend, Shape
 from poolalgo.dispatch.pool_call import PoolCall
@@ -58,7 +59,7 @@ class Kernel:
     def from_numba(cls, kernel: Any) -> Self:
         """A `numba.cuda.jit` kernel, to be launched as any other Kernel is. It takes arrays, numbers and Vectors."""
         require("numba_cuda", "numba")
-        require("cupy", "cu13")
+        require("cupy", install.extra())
         from poolalgo.user_kernels.numba_kernels.launcher import launcher_for
         from poolalgo.user_kernels.numba_kernels.program import check_kernel
 

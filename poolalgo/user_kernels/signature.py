@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from poolalgo.backends.compiler import Source, compile_all, values_of
+from poolalgo.backends.compiler import Source, compile_all, compiled_for, values_of
 from poolalgo.errors import CompileError
 
 VALUE, POINTER, VECTOR, TUPLE = "=*VT"
@@ -64,7 +64,7 @@ def _macros_of(options: tuple[str, ...]) -> dict[str, str]:
 
 def parameters_of(source: Source, architecture: int) -> list[Parameter]:
     """Compile a `described` source, and read the description from its cubin."""
-    (cubin,) = compile_all([source], architecture)
+    (cubin,) = compile_all([source], compiled_for(architecture))
     found = _PARAMETERS.search(cubin.image)
     if found is None:
         raise CompileError(f"kernel {source.name!r} compiled, but its cubin does not describe its parameters")

@@ -8,6 +8,7 @@ import pytest
 
 import poolalgo as pa
 from poolalgo.backends import observers
+from poolalgo.diagnostics import cupti
 from poolalgo.diagnostics.cuda_calls import DEVICE, PAGEABLE, PINNED, plain_name, why_a_copy_blocks
 from tests.algorithms.shared import every_case
 from tests.support import on_gpu, run_python
@@ -230,14 +231,13 @@ class TestOtherLibraries:
         ]
 
     def test_cupti_held_by_another_tool_is_an_error(self, x):
-        from cupti import cupti
-
-        theirs = cupti.subscribe(lambda *call: None, None)
+        theirs = cupti.subscribe(callback := cupti.Callback(lambda *call: None))
         try:
             with pytest.raises(pa.StateError, match="holds CUPTI"), pa.audit():
                 pass
         finally:
             cupti.unsubscribe(theirs)
+            del callback
         with pa.audit() as found:
             x.get()
         assert found.waits

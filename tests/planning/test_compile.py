@@ -2,23 +2,26 @@
 
 import re
 import shutil
+import struct
 
 import pytest
 
 import poolalgo as pa
-from poolalgo.backends import compiler, devices
+from poolalgo.backends import compiler
 from poolalgo.backends.cuda.loops import LOOP_SOURCES
 from poolalgo.backends.declarations import Invocation, entry_point
 from poolalgo.planning.launches import fault_log
 from poolalgo.planning.layouts import Counted
 from poolalgo.planning.values import Ref
 from poolalgo.user_kernels.pointers import row_source
+from poolalgo.user_kernels.signature import described, parameters_of
 from tests.algorithms.shared import every_case
+from tests.imitations import T4_SHARED_BYTES, on_the_host
 from tests.support import on_device
 
 TABLE = every_case()
 
-ARCHITECTURES = (80, 90, 100)
+ARCHITECTURES = (75, 80, 90, 100)
 
 
 def calls_outside_the_table():
@@ -32,6 +35,11 @@ def calls_outside_the_table():
     pa.prepare(pa.sort, pa.Vector.wrap(pa.empty((3, 3), "f4"), pa.zeros((), "i8")))
     pa.prepare(pa.scatter, 1, pa.empty(9, "i8"), out=pa.empty(9, "f4"))
     pa.prepare(pa.top_k, pa.empty(large, "f4"), 2000)
+    pa.prepare(pa.top_k, pa.empty(large, "f8"), 1024)
+    pa.prepare(pa.sort, pa.empty(large, "u8"), segments=pa.empty(9, "i8"))
+    pa.prepare(pa.sort, pa.Vector(large, "u8"))
+    for bins in (16_100, 16_300, 24_000):
+        pa.prepare(pa.bincount, pa.empty(9, "i4"), bins)
     pa.prepare(pa.full, 9, 1.5)
     pa.prepare(pa.arange, 9)
     pa.prepare(pa.Vector(9, "f4").extend, pa.mapped(lambda x: x + 1, pa.empty(9, "f4")))
@@ -42,29 +50,31 @@ def calls_outside_the_table():
     pa.prepare(pa.histogram, pa.empty(9, "u8"), pa.empty(9, "i8"))
 
 
-@pytest.fixture(scope="module")
-def variants():
-    """The sources of each kernel function, over the table's dtypes and sizes."""
-    found, backend = {}, devices.backend_for("cpu")
-
-    def note(sources):
-        for source in sources:
-            found.setdefault(source.name, {})[source] = None
+def planned(imitation=None):
+    """The sources of each kernel function over the table's dtypes and sizes, with their most dynamic shared memory."""
+    found = {source.name: {source: 0} for source in LOOP_SOURCES}
 
     def load(recipe, may_wait):
-        note(launch.source for launch in recipe.launches)
-        return lambda values: None
+        def note(values):
+            for source, shape, *_ in recipe.launches:
+                sizes = found.setdefault(source.name, {})
+                sizes[source] = max(sizes.get(source, 0), eval(str(shape[6]), {"values": values}))
 
-    with pytest.MonkeyPatch.context() as patch, pa.configure(device="cpu"):
-        patch.setattr(backend, "load", load)
-        patch.setattr(backend, "launch", lambda work, stream: None)
+        return note
+
+    with on_the_host(imitation) as backend, pa.configure(device="cpu"):
+        backend.load, backend.launch = load, lambda work, stream: None
         for case in TABLE.values():
             sizes = [case.usual_size, *(size + 1 for size in case.thresholds)]
             for n, dtype in [*((n, None) for n in sizes), *((40, dtype) for dtype in case.dtypes)]:
                 case.call(*on_device(case.arguments(n, dtype)))
         calls_outside_the_table()
-    note(LOOP_SOURCES)
-    return {name: list(sources) for name, sources in found.items()}
+    return found
+
+
+@pytest.fixture(scope="module")
+def variants():
+    return {name: list(sources) for name, sources in planned().items()}
 
 
 def test_the_calls_above_reach_every_kernel(variants):
@@ -84,9 +94,36 @@ def test_the_calls_above_reach_every_kernel(variants):
 def test_kernels_compile(variants, architecture, share):
     """Each architecture takes another variant of each kernel, which spreads the types."""
     turn = ARCHITECTURES.index(architecture)
-    sources = [each[turn * (len(each) - 1) // 2] for _, each in sorted(variants.items())]
+    sources = [each[turn * (len(each) - 1) // (len(ARCHITECTURES) - 1)] for _, each in sorted(variants.items())]
+    start = b"\x7fELF" if architecture in compiler.known_architectures() else b"//"
     for cubin in compiler.compile_all(sources[share::4], architecture):
-        assert cubin.image.startswith(b"\x7fELF")
+        assert cubin.image.startswith(start)
+
+
+def static_shared_bytes(cubin):
+    """The size of the kernel's section .nv.shared in the ELF file."""
+    table, step, count, names = struct.unpack_from("<40xQ10xHHH", cubin.image)
+    sections = [struct.unpack_from("<I20xQQ", cubin.image, table + index * step) for index in range(count)]
+    wanted = f".nv.shared.{cubin.symbol}\0".encode()
+    return sum(size for name, _, size in sections if cubin.image.startswith(wanted, sections[names][1] + name))
+
+
+def test_kernels_fit_the_shared_memory_of_a_t4():
+    """The compiler allows 48 KiB of static shared memory, so only those with much dynamic memory can fail."""
+    largest = {max(sizes, key=sizes.get): max(sizes.values()) for sizes in planned("t4").values()}
+    largest = {source: size for source, size in largest.items() if size > T4_SHARED_BYTES - (48 << 10)}
+    static = list(map(static_shared_bytes, compiler.compile_all(list(largest), 75)))
+    assert len(largest) >= 5 and max(static) > 16 << 10
+    totals = {source.name: own + size for (source, size), own in zip(largest.items(), static, strict=True)}
+    assert {name: total for name, total in totals.items() if total > T4_SHARED_BYTES} == {}
+
+
+def test_a_card_that_is_newer_than_nvrtc_gets_ptx(variants):
+    latest = max(compiler.known_architectures())
+    (ptx,) = compiler.compile_all(variants["poolalgo_select"][:1], 990)
+    assert f".target sm_{latest}\n".encode() in ptx.image and ptx.image.endswith(b"\0")
+    source = described("__global__ void k(float* x, int n) {}", "k", ())
+    assert [parameter.size for parameter in parameters_of(source, 990)] == [8, 4]
 
 
 def vector_checks():

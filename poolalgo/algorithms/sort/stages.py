@@ -34,6 +34,7 @@ SWEEP_THREADS = 256
 SWEEP_MAX_ITEMS = 47
 SWEEP_TILE_BYTES = 94 << 10  # Two larger tiles would leave a multiprocessor too little L1 cache.
 SWEEP_BLOCKS_PER_SM = 2
+SWEEP_STATIC_SHARED = 2 << 10
 COUNT_THREADS = 1024
 COUNT_BLOCKS_PER_SM = 2
 COUNT_BYTES = 32  # Of keys, that each thread loads at a time.
@@ -105,12 +106,12 @@ class _Stages:
         self.staged_bytes = sort.radix_key.itemsize + 4  # A radix key and its origin.
         room = (plan.shared_bytes - TILE_STATIC_SHARED) // (TILE_THREADS * self.staged_bytes)
         self.max_tile = TILE_THREADS * min(COOPERATIVE_ITEMS, room)
-        self.max_blocks = min(plan.multiprocessors, 512)  # Origins have 23 bits.
+        self.block_items = min(BLOCK_ITEMS, room)
+        self.max_blocks = min(plan.resident_blocks, 512)  # Origins have 23 bits.
         self.max_cooperative = self.max_tile * self.max_blocks
         self.row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in payload)
-        self.sweep_items = min(
-            SWEEP_MAX_ITEMS, min(SWEEP_TILE_BYTES, plan.shared_bytes - 2048) // (SWEEP_THREADS * self.row_bytes)
-        )
+        tile_bytes = min(SWEEP_TILE_BYTES, plan.shared_bytes // SWEEP_BLOCKS_PER_SM - SWEEP_STATIC_SHARED)
+        self.sweep_items = min(SWEEP_MAX_ITEMS, tile_bytes // (SWEEP_THREADS * self.row_bytes))
         self.sweep_tile = SWEEP_THREADS * self.sweep_items
 
     # Arguments
@@ -141,7 +142,7 @@ class _Stages:
 
     def lists(self, control: Column, longest: int, digits: int, flat: bool = False) -> tuple[Argument, int, int]:
         """Room for the runs, of at most `longest` rows, that no warp can sort; and the most jobs and tiles."""
-        plan, for_a_block = self.plan, TILE_THREADS * BLOCK_ITEMS
+        plan, for_a_block = self.plan, TILE_THREADS * self.block_items
         listed = 0 if flat or longest <= 32 * WARP_ITEMS[-1] else self.capacity // (32 * WARP_ITEMS[-1] + 1)
         jobs = 1 if flat else self.capacity // (for_a_block + 1) if longest > for_a_block else 0
         tiles = jobs and self.capacity // self.sweep_tile + jobs
@@ -155,7 +156,7 @@ class _Stages:
 
     def cooperative(self) -> None:
         plan, most = self.plan, min(self.capacity, self.max_cooperative)
-        alone = min(COOPERATIVE_ALONE, self.max_tile)
+        alone = min(COOPERATIVE_ALONE, self.max_tile) if self.max_blocks > 1 else self.max_tile
         few = TILE_THREADS * COOPERATIVE_FEW_ITEMS
         if alone < most <= few * self.max_blocks:
             alone = few  # So that the smaller kernel will do.
@@ -245,7 +246,7 @@ class _Stages:
 
     def _by_blocks(self, keys: Argument, payload: Argument, lists: Argument, longest: int) -> None:
         grid = self.plan.grid(self.capacity, 32 * WARP_ITEMS[-1], 2)
-        shared = min(-(-longest // TILE_THREADS), BLOCK_ITEMS) * TILE_THREADS * self.staged_bytes
+        shared = min(-(-longest // TILE_THREADS), self.block_items) * TILE_THREADS * self.staged_bytes
         launch = self.plan.kernel("sort/segmented.cuh", "sort_listed", grid, TILE_THREADS, [BLOCK_ITEMS], 2, shared)
         launch(keys=keys, rows=payload, lists=lists)
 

@@ -14,18 +14,18 @@ from cupy.cuda.memory import MemoryPointer, UnownedMemory
 from numpy.typing import NDArray
 
 from poolalgo.backends.compiler import Source
-from poolalgo.backends.cuda import foreign_work, graphs, intake, kernels, loops
+from poolalgo.backends.cuda import contexts, foreign_work, graphs, intake, kernels, loops
 from poolalgo.backends.cuda.driver import PinnedMemory, check, relaxed
 from poolalgo.backends.cuda.streams import CudaStreams
 from poolalgo.backends.dtypes import DType
 from poolalgo.backends.foreign import is_tensor, span
+from poolalgo.backends.install import MIN_ARCHITECTURE
 from poolalgo.backends.interface import Adopted, Array, KernelLimits, Lease, Recipe, Shape, Values
 from poolalgo.backends.loops import Catcher, Entry, Loop
 from poolalgo.backends.streams import StreamState
 from poolalgo.errors import ArgumentError, CudaError
 
 _DEAD_GRAPHS_AT_ONCE = 64
-_OLDEST_ARCHITECTURE = 80
 
 current_device = cupy.cuda.runtime.getDevice
 
@@ -50,15 +50,15 @@ class CudaBackend(CudaStreams):
         card = core.Device(device)
         major, minor = card.compute_capability
         self.architecture = 10 * major + minor
-        if self.architecture < _OLDEST_ARCHITECTURE:
-            raise CudaError(f"{card.name} is sm_{self.architecture}; poolalgo needs sm_80 (Ampere) or later")
+        if self.architecture < MIN_ARCHITECTURE:
+            raise CudaError(f"{card.name} is sm_{self.architecture}; poolalgo needs sm_{MIN_ARCHITECTURE} or later")
         self.multiprocessors = card.properties.multiprocessor_count
         self.shared_bytes = card.properties.max_shared_memory_per_block_optin
         self.total_memory = check(cu.cuDeviceTotalMem(device))
         self.describe = operator.attrgetter("data.ptr", "dtype", "shape", "strides", "data.device_id")
         self.address_of = operator.attrgetter("data.ptr")
         self.base_address_of = operator.attrgetter("data.mem.ptr")
-        self._kernels = kernels.KernelTable(self.architecture)
+        self._kernels = kernels.KernelTable(self.architecture, self.synchronize)
         self._in_foreign_graphs: set[kernels.LoadedKernel] = set()  # Nothing tells when those are gone.
         self._dead_pinned: list[int] = []
         self._dead_graphs: graphs.Dead = []
@@ -66,7 +66,7 @@ class CudaBackend(CudaStreams):
         super().__init__(device)
 
     def synchronize(self) -> None:
-        with self.active():
+        with contexts.current(self._primary.handle):  # A green context would wait only for its own work.
             check(cu.cuCtxSynchronize())
             graphs.destroy(self._dead_graphs)
             while self._dead_pinned:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from poolalgo.backends.cuda import versions
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.streams import StreamState
 from poolalgo.errors import StateError
@@ -62,7 +63,7 @@ def follows_a_kernel(stream: StreamState) -> bool:
 
 
 def go_on_after(stream: StreamState, node: Any) -> None:
-    check(cu.cuStreamUpdateCaptureDependencies(stream.driver, [node], None, 1, _REPLACE))
+    check(versions.update_dependencies(stream.driver, [node], None, 1, _REPLACE))
 
 
 def instantiate(graph: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import array
 import collections
+import contextlib
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -9,11 +10,12 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from poolalgo.backends.compiler import Cubin, Source, compile_all
+from poolalgo.backends.compiler import Cubin, Source, compile_all, compiled_for
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.cuda.unofficial import LaunchError, launch_cooperative_kernel, launch_kernel
 from poolalgo.backends.interface import KernelLimits, Launch, Values
 from poolalgo.backends.streams import StreamState
+from poolalgo.errors import CudaError, StateError
 
 MAX_KERNELS = 2048
 _DEAD_MODULES_AT_ONCE = 64
@@ -57,8 +59,8 @@ class LoadedKernel:
 class KernelTable:
     """The kernels of one device that were used last."""
 
-    def __init__(self, architecture: int) -> None:
-        self._architecture = architecture
+    def __init__(self, architecture: int, synchronize: Callable[[], None]) -> None:
+        self._architecture, self._synchronize = architecture, synchronize
         self._loaded: collections.OrderedDict[Source, LoadedKernel] = collections.OrderedDict()
         self._dead: list[Any] = []
         self._lock = threading.RLock()
@@ -70,7 +72,8 @@ class KernelTable:
             if may_wait and len(self._dead) >= _DEAD_MODULES_AT_ONCE:
                 self._unload_dead()
             for source, cubin in zip(missing, compile_all(missing, self._architecture), strict=True):
-                found[source] = LoadedKernel(cubin, self._architecture >= 90 and not source.users, self._dead)
+                can_start_early = compiled_for(self._architecture) >= 90 and not source.users
+                found[source] = LoadedKernel(cubin, can_start_early, self._dead)
         with self._lock:
             kernels = {source: self._loaded.setdefault(source, kernel) for source, kernel in found.items() if kernel}
             for source in kernels:
@@ -83,7 +86,8 @@ class KernelTable:
         """Done at a first use, which may wait in any case."""
         with self._lock:
             modules = [self._dead.pop() for _ in range(len(self._dead))]
-        if not cu.cuCtxSynchronize()[0]:
+        with contextlib.suppress(CudaError):  # Another library may be capturing.
+            self._synchronize()
             for module in modules:
                 check(cu.cuModuleUnload(module))
 
@@ -128,6 +132,11 @@ def launch_early(work: Any, stream: StreamState, follows_a_kernel: bool) -> None
     early.value.programmaticStreamSerializationAllowed = True
     together.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
     for (_, shape, parameters, cooperative), kernel in zip(work[0], work[2], strict=True):
+        if cooperative and shape[0] > stream.context.resident_blocks:
+            raise StateError(
+                "a graph that was captured for more multiprocessors than this stream's green context has cannot become "
+                "part of one there: capture it on this stream too"
+            )
         together.value.cooperative = cooperative
         attributes = [together, early] if kernel.can_start_early and follows_a_kernel else [together]
         config = cu.CUlaunchConfig()

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from cuda.bindings import driver as cu
 
-from poolalgo.backends.cuda import graphs, kernels
+from poolalgo.backends.cuda import graphs, kernels, versions
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.declarations import Argument, Invocation, Passable, entry_point, struct
 from poolalgo.backends.interface import Launch
@@ -71,7 +71,7 @@ _CONTROLS: dict[str, dict[str, Passable]] = {
         "given_times": _pointer(5, "i64*"),
         "condition": _flag(6),
     },
-    "branch": {"handle": _value(0), "condition": _flag(1)},
+    "branch": {"handle": _value(0), "condition": _flag(1), "is_else": _value(5)},
 }
 _LAUNCHES = {
     name: Launch(source, (1, 1, 1, 1, 1, 1, 0), [words])
@@ -133,10 +133,7 @@ class _Builder:
     def entries(self, entries: Sequence[Entry], state: int, turn: int = 0) -> None:
         for entry in entries:
             if isinstance(entry, Branch):
-                self._control("branch", handle := self._new_handle(), *entry.flag)
-                sides = [entry.then, entry.otherwise] if entry.otherwise else [entry.then]
-                adders = [functools.partial(self.entries, side, state) for side in sides]
-                self._conditional(_KIND.CU_GRAPH_COND_TYPE_IF, handle, adders)
+                self._branch(entry, state)
             elif isinstance(entry, InnerLoop):
                 self._inner_loop(entry)
             else:
@@ -151,6 +148,16 @@ class _Builder:
         for index, (turns, pace) in enumerate(stages):
             self._control("next_trip", self._outermost, handle := self._new_handle(), turns, pace, index == 0)
             self._while(entries, self._outermost, handle, turns, pace, is_tested)
+
+    def _branch(self, branch: Branch, state: int) -> None:
+        """With no ELSE there are two IF nodes. Both are decided first, since the first body may change the flag."""
+        sides = [branch.then, branch.otherwise] if branch.otherwise else [branch.then]
+        adders = [functools.partial(self.entries, side, state) for side in sides]
+        nodes = [(self._new_handle(), bodies) for bodies in ([adders] if versions.has_else() else zip(adders))]
+        for is_else, (handle, _) in enumerate(nodes):
+            self._control("branch", handle, *branch.flag, is_else)
+        for handle, bodies in nodes:
+            self._conditional(_KIND.CU_GRAPH_COND_TYPE_IF, handle, bodies)
 
     def _inner_loop(self, loop: InnerLoop) -> None:
         is_tested, handle = bool(loop.flag.address), self._new_handle()
@@ -176,15 +183,15 @@ class _Builder:
 
     def _new_handle(self) -> int:
         graph, _ = graphs.place_of(self._stream)
-        return int(check(cu.cuGraphConditionalHandleCreate(graph, check(cu.cuCtxGetCurrent()), 0, 0)))
+        return int(check(cu.cuGraphConditionalHandleCreate(graph, self._stream.context.handle, 0, 0)))
 
     def _conditional(self, kind: Any, handle: int, adders: Sequence[Callable[[], None]]) -> None:
         node = cu.CUgraphNodeParams()
         node.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
         node.conditional.handle, node.conditional.type, node.conditional.size = handle, kind, len(adders)
-        node.conditional.ctx = check(cu.cuCtxGetCurrent())
+        node.conditional.ctx = self._stream.context.handle
         graph, last = graphs.place_of(self._stream)
-        graphs.go_on_after(self._stream, check(cu.cuGraphAddNode(graph, last, None, len(last), node)))
+        graphs.go_on_after(self._stream, check(versions.add_node(graph, last, None, len(last), node)))
         self._bodies += [(cu.CUgraph(int(node.conditional.phGraph_out[at])), add) for at, add in enumerate(adders)]
         self._follows_a_kernel = False
 

@@ -13,11 +13,12 @@ from cuda import core
 from cuda.bindings import driver as cu
 from cupy.cuda import get_current_stream
 
-from poolalgo.backends.cuda import unofficial
+from poolalgo.backends.cuda import contexts, unofficial, versions
 from poolalgo.backends.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM, CudaEvent, check, is_ready, relaxed
+from poolalgo.backends.cuda.unofficial import current_context
 from poolalgo.backends.foreign import torch_in_use
 from poolalgo.backends.interface import NO_CHANGE, Backend
-from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
+from poolalgo.backends.streams import DONE, Context, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentTypeError, StateError
 
 _MAX_SPARE_EVENTS = 4096
@@ -48,17 +49,24 @@ class CudaStreams(Backend):
         self._torch_handle: Callable[[int], int] | None = None
         self._is_waiting_for_torch = False
         self.stream_attribute = f"_poolalgo_stream_{device}"  # CuPy's null stream is one object for all devices.
+        self._primary = contexts.primary(device)
         self.activate()
-        self.default_stream = self._make_stream("default", LEGACY_STREAM, cupy.cuda.Stream.null)
+        self.default_stream = self._make_stream("default", LEGACY_STREAM, self._primary, cupy.cuda.Stream.null)
+        setattr(self.default_stream.cupy, self.stream_attribute, self.default_stream)
         self._stand_in = self.create_stream(0)
         self.pool_stream = self.create_stream(0)  # For memory that is on its way into or out of a pool.
         super().__init__()
 
     def activate(self) -> None:
-        """Make this device current on this thread, for CuPy and for the driver."""
-        cupy.cuda.Device(self.device).use()
-        self._core.set_current()
+        """Make this device current on this thread, for CuPy and for the driver. A green context of it stays so."""
+        if not self._is_in_green_context():
+            cupy.cuda.Device(self.device).use()
+            self._core.set_current()
         self._thread.has_context = True
+
+    def _is_in_green_context(self) -> bool:
+        is_other = current_context() not in (0, self._primary.handle)
+        return is_other and contexts.is_green(LEGACY_STREAM) and cupy.cuda.runtime.getDevice() == self.device
 
     def active(self) -> contextlib.AbstractContextManager[None]:
         if cupy.cuda.runtime.getDevice() != self.device:
@@ -68,38 +76,53 @@ class CudaStreams(Backend):
         return NO_CHANGE
 
     @contextlib.contextmanager
-    def _switched(self) -> Iterator[None]:
-        with cupy.cuda.Device(self.device):
+    def _switched(self, context: Context | None = None) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if before := current_context():  # CuPy only knows of primary contexts.
+                stack.callback(cu.cuCtxSetCurrent, before)
+            stack.enter_context(cupy.cuda.Device(self.device))
             self._core.set_current()
+            check(cu.cuCtxSetCurrent((context or self._primary).handle))
             yield
 
-    def _make_stream(self, name: str | None, handle: int, native: Any = None) -> StreamState:
+    def _reaching(self, stream: StreamState) -> contextlib.AbstractContextManager[None]:
+        """Inside the block its handle means this stream. That of a default stream goes by the current context."""
+        if stream.order_handle != LEGACY_STREAM:
+            return self.active()
+        return NO_CHANGE if current_context() == stream.context.handle else contexts.current(stream.context.handle)
+
+    def _make_stream(self, name: str | None, handle: int, context: Context, native: Any = None) -> StreamState:
         stream = StreamState(name, handle)
         stream.driver, stream.cupy = cu.CUstream(handle), native or cupy.cuda.Stream.from_external(stream)
-        with self.active():
+        stream.context, stream.is_borrowed = context, context != self._primary  # A green context may be destroyed.
+        with contexts.current(context.handle):
             stream.is_blocking = not int(check(cu.cuStreamGetFlags(stream.driver))) & 1  # CU_STREAM_NON_BLOCKING
         if handle == PER_THREAD_STREAM:
             # That handle means another stream on each thread. The legacy stream is ordered with all of them.
             stream.order_handle = LEGACY_STREAM
-        else:
+        elif native is None:
             setattr(stream.cupy, self.stream_attribute, stream)
         return stream
 
-    def create_stream(self, priority: int) -> StreamState:
-        with self.active():
+    def create_stream(self, priority: int, context: Context | None = None) -> StreamState:
+        with contexts.current((context := context or self._primary).handle):
             # The driver brings a priority into the device's range.
             handle = int(check(relaxed(cu.cuStreamCreateWithPriority, 1, max(-(2**31), min(priority, 0)))))
-            stream = self._own[handle] = self._make_stream(None, handle)
+        stream = self._own[handle] = self._make_stream(None, handle, context)
         return stream
 
     def current_stream(self) -> StreamState:
         native = get_current_stream(self.device)
         stream: StreamState | None = native.__dict__.get(self.stream_attribute)
-        if stream is None:
+        if stream is None or (stream is self.default_stream and current_context() != self._primary.handle):
             stream = self.stream_by_handle(native.ptr, native)
-            if native.ptr != PER_THREAD_STREAM:
+            if native.ptr > PER_THREAD_STREAM:
                 setattr(native, self.stream_attribute, stream)
         return stream
+
+    def stream_of(self, given: Any) -> StreamState:
+        stream = super().stream_of(given)
+        return self.stream_by_handle(LEGACY_STREAM, None) if stream.handle == LEGACY_STREAM else stream
 
     def foreign_stream(self, stream: Any) -> StreamState:
         if hasattr(stream, "__cuda_stream__"):
@@ -119,25 +142,39 @@ class CudaStreams(Backend):
 
     def stream_by_handle(self, handle: int, owner: Any) -> StreamState:
         if handle in (0, LEGACY_STREAM):
-            return self.default_stream
+            if not self._is_in_green_context():
+                return self.default_stream
+            handle, owner = LEGACY_STREAM, None
         if handle == PER_THREAD_STREAM:
             if self._thread.per_thread_stream is None:
-                self._thread.per_thread_stream = self._make_stream(None, handle, cupy.cuda.Stream.ptds)
+                self._thread.per_thread_stream = self._make_stream(None, handle, self._primary, cupy.cuda.Stream.ptds)
             return self._thread.per_thread_stream
-        if (stream := self._own.get(handle)) is not None:
+        if (stream := self._own.get(handle)) is not None and not stream.is_borrowed:
             return stream
         if any(answer := cu.cuStreamIsCapturing(driver := cu.CUstream(handle))):
+            if stream is not None and not answer[0]:
+                return stream  # A green one of ours. Once its context is gone, the handle may be another's.
             _refuse_capture(answer)
         identity = int(check(cu.cuStreamGetId(driver)))  # Unlike a handle, never used again.
         with self._streams_lock:
             if (stream := self._foreign.get(identity)) is None:
-                self.check_device("the stream", int(check(cu.cuStreamGetDevice(driver))))
-                stream = self._foreign[identity] = self._make_stream(None, handle)
+                self.check_device("the stream", (context := contexts.of(handle)).device)
+                native = cupy.cuda.Stream.null if handle == LEGACY_STREAM else None
+                stream = self._foreign[identity] = self._make_stream(None, handle, context, native)
                 stream.is_borrowed = True
-            if stream.is_borrowed and unofficial.keeps_its_stream(owner):
+            if stream.is_borrowed and stream.context == self._primary and unofficial.keeps_its_stream(owner):
                 stream.owners[type(owner)], stream.is_borrowed = owner, False
             stream.owners.setdefault(type(owner), owner)
         return stream
+
+    def resident_blocks(self, handle: int) -> int:
+        is_primary = contexts.handle_of(handle) == self._primary.handle
+        return (self._primary if is_primary else contexts.of(handle)).resident_blocks
+
+    def leave(self, stream: StreamState) -> None:
+        super().leave(stream)
+        if stream.handle == LEGACY_STREAM:  # CuPy makes the primary context current, unasked, whenever it works.
+            self.order(self.default_stream, stream)
 
     def _torch_side_handle(self) -> int:
         """PyTorch's current stream; 0 for the default one, or if it has not started."""
@@ -162,7 +199,7 @@ class CudaStreams(Backend):
     @contextlib.contextmanager
     def making_current(self, stream: StreamState) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._switched())
+            stack.enter_context(self._switched(stream.context if stream.handle == LEGACY_STREAM else None))
             stack.callback(get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
             stack.enter_context(stream.cupy)
             self.with_torch(stack, functools.partial(self._torch_on, stream))
@@ -184,13 +221,13 @@ class CudaStreams(Backend):
             stack.enter_context(block(sys.modules["torch"]))
 
     def _torch_on(self, stream: StreamState, torch: Any) -> Any:
-        cuda, is_default = torch.cuda, stream is self.default_stream
+        cuda, is_default = torch.cuda, stream.handle == LEGACY_STREAM
         theirs = cuda.default_stream(self.device) if is_default else cuda.ExternalStream(stream.handle, self.device)
         return cuda.stream(theirs)
 
     def record_event(self, stream: StreamState) -> DeviceEvent:
         spare = self._spare_events
-        with self.active():
+        with self._reaching(stream):
             try:
                 raw = spare.pop()
                 while len(spare) > _MAX_SPARE_EVENTS:
@@ -206,24 +243,26 @@ class CudaStreams(Backend):
         return stream.driver if own else self.default_stream.driver
 
     def is_idle(self, stream: StreamState) -> bool:
-        with self.active():
+        with self._reaching(stream):
             failed, is_capturing = cu.cuStreamIsCapturing(driver := self._for_ordering(stream))
             return not is_capturing and failed != _JOINS_A_CAPTURE and is_ready(relaxed(cu.cuStreamQuery, driver))
 
     def is_at_hand(self, stream: StreamState) -> bool:
-        with self.active():
-            return not stream.is_borrowed and not any(cu.cuStreamIsCapturing(self._for_ordering(stream)))
+        if stream.is_borrowed:
+            return False
+        with self._reaching(stream):
+            return not any(cu.cuStreamIsCapturing(self._for_ordering(stream)))
 
     def stand_in(self) -> StreamState:
         event: Any = self.record_event(self._stand_in)
-        with self.active():
-            check(cu.cuCtxRecordEvent(check(cu.cuCtxGetCurrent()), event.raw))
+        with contexts.current(self._primary.handle):  # Its work takes in that of its green contexts.
+            versions.record_whole_context(self._primary.handle, event.raw)
         self.wait_on_device(self._stand_in, event)
         return self._stand_in
 
     def wait_on_device(self, stream: StreamState, event: Any) -> None:
         if event is not DONE:
-            with self.active():
+            with self._reaching(stream):
                 check(cu.cuStreamWaitEvent(self._for_ordering(stream), event.raw, 0))
 
     def refuse_foreign_capture(self, stream: StreamState) -> None:

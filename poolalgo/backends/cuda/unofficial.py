@@ -12,6 +12,7 @@ from cupy.cuda import Stream, driver
 # CuPy's bindings of the driver's launches take plain integers, and are quicker for it than the public ones.
 launch_kernel, launch_cooperative_kernel = driver.launchKernel, driver.launchCooperativeKernel
 LaunchError = driver.CUDADriverError
+current_context = driver.ctxGetCurrent
 
 
 def torch_stream_handle(torch: Any) -> Callable[[int], int]:

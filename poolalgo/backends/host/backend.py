@@ -26,7 +26,7 @@ from poolalgo.backends.interface import (
     Values,
 )
 from poolalgo.backends.loops import Catcher, Entry, Loop
-from poolalgo.backends.streams import DONE, DeviceEvent, StreamState
+from poolalgo.backends.streams import DONE, Context, DeviceEvent, StreamState
 from poolalgo.errors import ArgumentError, ArgumentTypeError, StateError
 
 _NOWHERE = np.zeros(64, np.uint8)  # NumPy takes no null address, even for an empty array.
@@ -90,7 +90,7 @@ class HostBackend(Backend):
         self.default_stream = StreamState("default")
         self._thread = threading.local()
 
-    def create_stream(self, priority: int) -> StreamState:
+    def create_stream(self, priority: int, context: Context | None = None) -> StreamState:
         return StreamState(None)
 
     def current_stream(self) -> StreamState:

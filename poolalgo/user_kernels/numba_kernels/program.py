@@ -8,7 +8,7 @@ from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
 from numba.cuda import types
 
-from poolalgo.backends.compiler import Cubin, Source, compile_for_linking
+from poolalgo.backends.compiler import Cubin, Source, compile_for_linking, compiled_for
 from poolalgo.backends.cuda import unofficial
 from poolalgo.errors import ArgumentError, ArgumentTypeError, CompileError
 from poolalgo.user_kernels.numba_kernels.vector import TAKE_ROW, VectorType
@@ -70,6 +70,9 @@ def _compile(kernel: Any, signatures: list[Any], given: tuple[Any, ...], archite
     """The function is inlined into a kernel of ours, so that Numba converts the arguments to any declared types."""
     options = unofficial.numba_options(kernel)
     failure = f"kernel {kernel.py_func.__name__!r} did not compile for sm_{architecture}"
+    if compiled_for(architecture) != architecture:
+        newer = "upgrade pip's cuda-toolkit, nvidia-cuda-nvrtc, nvidia-nvvm and nvidia-nvjitlink to a later CUDA"
+        raise CompileError(f"{failure}, which is newer than the installed compilers: {newer}")
     common = {"debug": False, **{option: options[option] for option in ("fastmath", "lineinfo", "opt")}}
     target = {"cc": divmod(architecture, 10), "launch_bounds": options["launch_bounds"], **common}
     body = cuda.jit(signatures or None, device=True, forceinline=True, **common)(kernel.py_func)

@@ -42,8 +42,13 @@ struct bf16 {
   bf16() = default;
   template <class T>
   POOLALGO_DEVICE explicit bf16(T value) {
+    const u32 wide = __float_as_uint(static_cast<f32>(value));
+#if __CUDA_ARCH__ >= 800
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(static_cast<f32>(value)));
-    bits |= __float_as_uint(static_cast<f32>(value)) >> 16 & 0x8000;
+#else
+    bits = (wide & 0x7fffffff) > 0x7f800000 ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;  // Ties go to even.
+#endif
+    bits |= wide >> 16 & 0x8000;
   }
   POOLALGO_DEVICE operator f32() const { return __uint_as_float(static_cast<u32>(bits) << 16); }
 };

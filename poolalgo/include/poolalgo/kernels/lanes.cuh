@@ -41,11 +41,29 @@ POOLALGO_DEVICE u32 sum_up_to_lane(u32 value) {
   return value;
 }
 
-template <class Bits>
-POOLALGO_DEVICE u64 or_of_warp(Bits bits) {
-  const u64 low = __reduce_or_sync(all_lanes, static_cast<u32>(bits));
-  if constexpr (sizeof(Bits) == 8) return low | u64(__reduce_or_sync(all_lanes, static_cast<u32>(bits >> 32))) << 32;
-  return low;
+// Reductions that every lane gets. From sm_80 on each is one instruction.
+#if __CUDA_ARCH__ >= 800
+POOLALGO_DEVICE u32 sum_of_warp(u32 value) { return __reduce_add_sync(all_lanes, value); }
+POOLALGO_DEVICE u32 min_of_warp(u32 value) { return __reduce_min_sync(all_lanes, value); }
+POOLALGO_DEVICE u32 or_of_warp(u32 value) { return __reduce_or_sync(all_lanes, value); }
+#else
+template <class Op>
+POOLALGO_DEVICE u32 reduce_lanes(u32 value, const Op& op) {
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2) value = op(value, __shfl_xor_sync(all_lanes, value, step));
+  return value;
 }
+POOLALGO_DEVICE u32 sum_of_warp(u32 value) {
+  return reduce_lanes(value, [](u32 a, u32 b) { return a + b; });
+}
+POOLALGO_DEVICE u32 min_of_warp(u32 value) {
+  return reduce_lanes(value, [](u32 a, u32 b) { return smaller(a, b); });
+}
+POOLALGO_DEVICE u32 or_of_warp(u32 value) {
+  return reduce_lanes(value, [](u32 a, u32 b) { return a | b; });
+}
+#endif
+
+POOLALGO_DEVICE u64 or_of_warp(u64 value) { return or_of_warp(u32(value)) | u64(or_of_warp(u32(value >> 32))) << 32; }
 
 }  // namespace poolalgo::detail

@@ -151,7 +151,9 @@ POOLALGO_DEVICE void enter_loop(loop_state* state, u64 handle, i64 turns, loop_p
   cudaGraphSetConditional(handle, plan_trip(state, now, turns, pace::any, true, 0));
 }
 
-POOLALGO_DEVICE void branch(u64 handle, flag condition) { cudaGraphSetConditional(handle, condition.holds()); }
+POOLALGO_DEVICE void branch(u64 handle, flag condition, u64 is_else) {
+  cudaGraphSetConditional(handle, condition.holds() != is_else);
+}
 
 POOLALGO_DEVICE void require(flag condition, scalar<i64> text, const fault_log& faults) {
   if (!condition.holds()) faults.note(fault::required, text.get());

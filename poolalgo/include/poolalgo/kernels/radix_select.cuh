@@ -200,7 +200,7 @@ POOLALGO_DEVICE void radix_select(length rows, length width, const Search& searc
         digit = threadIdx.x * own_bins + b, below = before, mass = masses[b];
         bid = before + mass > left ? digit : 2 * bins - digit;
       }
-      if (const u32 least = __reduce_min_sync(all_lanes, bid); lane_index() == 0) atomicMin(&chosen, least);
+      if (const u32 least = min_of_warp(bid); lane_index() == 0) atomicMin(&chosen, least);
       __syncthreads();
       if (chosen == ~0u || left < 0 ? threadIdx.x == 0 : bid == chosen) {
         State next = now;

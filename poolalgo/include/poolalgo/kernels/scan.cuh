@@ -121,7 +121,7 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, const I
       }
     }
     const value total = scan_warp_tile<Tiling, true>(items, heads, op);
-    const int first_head = __reduce_min_sync(all_lanes, heads ? Tiling::place(__ffs(heads) - 1) : Tiling::warp_items);
+    const int first_head = min_of_warp(heads ? Tiling::place(__ffs(heads) - 1) : Tiling::warp_items);
     const value before = lookback.prefix(tile, {first_head < Tiling::warp_items, total}).total;
 
     const u32 continued = Tiling::below(first_head);

@@ -80,7 +80,7 @@ struct block_counter {
 
   // The sum over all warps, and over those before this one.
   POOLALGO_DEVICE u32 sum(u32 value, u32* before = nullptr) {
-    value = __reduce_add_sync(all_lanes, value);
+    value = sum_of_warp(value);
     if constexpr (Threads == 32) {
       if (before != nullptr) *before = 0;
       return value;
@@ -90,8 +90,8 @@ struct block_counter {
       if (lane == 0) totals[turn][warp] = value;
       __syncthreads();
       value = lane < Threads / 32 ? totals[turn][lane] : 0;
-      if (before != nullptr) *before = __reduce_add_sync(all_lanes, lane < warp ? value : 0);
-      return __reduce_add_sync(all_lanes, value);
+      if (before != nullptr) *before = sum_of_warp(lane < warp ? value : 0);
+      return sum_of_warp(value);
     }
   }
 };
@@ -225,10 +225,10 @@ POOLALGO_DEVICE void top_few(const key_rows& shape, columns<Bits> keys, Order or
       u32 least = ~0u, first = ~0u;
 #pragma unroll
       for (const u32 key : radix_keys) least = smaller(least, key);
-      least = __reduce_min_sync(all_lanes, least);
+      least = min_of_warp(least);
 #pragma unroll
       for (int u = 0; u < Items; ++u) first = radix_keys[u] == least ? smaller(first, positions[u]) : first;
-      first = __reduce_min_sync(all_lanes, first);
+      first = min_of_warp(first);
 #pragma unroll
       for (int u = 0; u < Items; ++u) {
         if (positions[u] == first) radix_keys[u] = positions[u] = ~0u;  // From now on it loses every tie.

@@ -98,7 +98,7 @@ struct sort_tile {
     }
     __syncthreads();
     if (threadIdx.x < radix) {
-      start += __reduce_add_sync(all_lanes, lane_index() < threadIdx.x / 32 ? storage.sums[lane_index()] : 0) - count;
+      start += sum_of_warp(lane_index() < threadIdx.x / 32 ? storage.sums[lane_index()] : 0) - count;
       counted(count, start);
 #pragma unroll
       for (int warp = 0; warp < tile_warps; ++warp) {
