@@ -26,10 +26,10 @@ THREAD_ITEMS = 16  # What a thread loads at once, in at most MAX_LOADS packs.
 MAX_LOADS = 4
 BLOCK_ITEMS = 16384  # Each block clears and merges all its bins, so fewer items do not pay for another block.
 SHARED_BYTES = 96 * 1024  # Bins that fit in this, and on the card, are private to each block.
+STATIC_SHARED = 1024
 CACHED_BINS = 4096  # Otherwise a block keeps this many.
 
 MAX_BINS = 2**31 - 1
-_STATIC_SHARED = 1024
 
 
 def bincount(
@@ -165,7 +165,7 @@ def _count(plan: Plan, bins: Argument, inputs: Table, result: Table, sink: Argum
     block_sum, total = _sum_types(weights[0] if weights else None, out.dtype)
     slots = count + 2 - count % 2  # One is spare, and what follows the sums stays aligned.
     shared = slots * block_sum.itemsize + table_bytes
-    is_private = shared <= min(SHARED_BYTES, plan.shared_bytes - _STATIC_SHARED)
+    is_private = shared <= min(SHARED_BYTES, plan.shared_bytes - STATIC_SHARED)
     if is_private:
         totals, arrived = plan.zeroed(total, count), plan.zeroed("u4", 1).argument
     else:

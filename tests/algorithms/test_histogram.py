@@ -3,12 +3,14 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.algorithms.histogram import BLOCK_ITEMS, SHARED_BYTES
+from poolalgo.algorithms.histogram import BLOCK_ITEMS, SHARED_BYTES, STATIC_SHARED
+from poolalgo.backends import devices
 from tests.algorithms import data
 from tests.algorithms.shared import Case, Guarded, shared_checks
 from tests.support import assert_same, on_device, vector_of
 
-PRIVATE = SHARED_BYTES // 4 - 1  # The most counts that a block can hold, beside its spare slot.
+# The most counts that a block can hold, beside its spare slot.
+PRIVATE = min(SHARED_BYTES, devices.backend_for(None).shared_bytes - STATIC_SHARED) // 4 - 1
 MANY = PRIVATE + 1002
 
 

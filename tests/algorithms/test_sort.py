@@ -12,6 +12,7 @@ from tests.support import assert_same, held, on_device, vector_of
 
 ALONE = stages.COOPERATIVE_ALONE
 LENGTH_CLASSES = [0, 1, 2, 4, 5, 8, 9, 17, 32, 33, 64, 65, 128, 129, 256, 257, 512, 513, 6144, 6145]
+LENGTH_CLASSES += [3584, 3585, 5632, 5633]  # What a block of a T4 holds.
 
 
 def most_resident():
@@ -159,10 +160,16 @@ CASES = [
 TestShared = shared_checks(CASES)
 
 
+def resident_blocks(backend):
+    return min(backend.multiprocessors, backend.current_stream().context.resident_blocks)
+
+
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", ["i4", "f4", "u8", "f8", "u1", "f2"])
 def test_both_sides_of_what_one_launch_holds(pool, dtype, descending):
-    most = most_resident()
+    backend, threads = pool._core.backend, stages.TILE_THREADS
+    room = (backend.shared_bytes - stages.TILE_STATIC_SHARED) // (threads * (12 if dtype[1] == "8" else 8))
+    most = resident_blocks(backend) * threads * min(room, stages.COOPERATIVE_ITEMS)
     keys, values = pairs(np.random.default_rng(0), most + 1, dtype)
     for n in (most, most + 1):
         expected = pairs_sorted(keys[:n], values[:n], descending=descending)
@@ -175,7 +182,7 @@ def test_both_sides_of_what_one_launch_holds(pool, dtype, descending):
 @pytest.mark.parametrize("dtype", ["i4", "f8"])
 def test_both_sides_of_what_the_smaller_kernel_holds(pool, dtype):
     tile = stages.TILE_THREADS * stages.COOPERATIVE_FEW_ITEMS
-    most = tile * pool._core.backend.multiprocessors
+    most = tile * resident_blocks(pool._core.backend)
     keys, values = pairs(np.random.default_rng(1), most + 1, dtype)
     for n in (tile, tile + 1, most, most + 1):
         expected = pairs_sorted(keys[:n], values[:n])

@@ -31,7 +31,6 @@ def calls_in(tree):
         if isinstance(node, ast.Call) and not any(isinstance(each, ast.Starred) for each in node.args):
             passes_on = ast.unparse(node.func) in ("relaxed", "call")
             function, *arguments = node.args if passes_on else [node.func, *node.args]
-            )
             if inspect.isroutine(found := named(function)):
                 yield found, len(arguments)
 

@@ -14,7 +14,7 @@ def test_cupy_still_has_the_quick_launches():
     for launch, count in ((unofficial.launch_kernel, 11), (unofficial.launch_cooperative_kernel, 10)):
         with pytest.raises(TypeError, match=f"takes exactly {count} positional"):
             launch()
-    assert issubclass(unofficial.LaunchError, Exception)
+    assert issubclass(unofficial.LaunchError, Exception) and callable(unofficial.current_context)
 
 
 def test_no_other_module_reaches_into_a_library():

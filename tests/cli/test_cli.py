@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.backends import devices
+from poolalgo.backends import devices, install
 from poolalgo.cli import doctor, main
 from poolalgo.diagnostics.hints import hints
 from tests.support import ROOT, run_python
@@ -262,13 +262,14 @@ def old_machine(monkeypatch):
         return lambda answer, *arguments: answer.__setitem__(0, value(*arguments))
 
     old = types.SimpleNamespace(
-        cuDriverGetVersion=answering(lambda: 12040),
         cuDeviceGet=answering(lambda ordinal: ordinal),
-        cuDeviceGetAttribute=answering(lambda attribute, device: {75: 7, 76: 5}[attribute]),
-        cuDeviceGetName=lambda name, size, device: setattr(name, "value", b"Tesla T4"),
+        cuDeviceGetAttribute=answering(lambda attribute, device: {75: 7, 76: 0}[attribute]),
+        cuDeviceGetName=lambda name, size, device: setattr(name, "value", b"Tesla V100"),
     )
     monkeypatch.setattr(doctor, "ctypes", types.SimpleNamespace(**vars(ctypes) | {"CDLL": lambda name: old}))
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
+    monkeypatch.setattr(install, "driver_version", lambda: (12, 2))
+    monkeypatch.setattr(install, "builds", lambda: {"cupy-cuda12x": 12, "cupy-cuda13x": 13})
     monkeypatch.setitem(sys.modules, "rmm", None)
     monkeypatch.delenv("POOLALGO_DEVICE", raising=False)
 
@@ -278,12 +279,14 @@ def test_doctor_gives_the_fix_for_an_old_driver_an_old_card_and_a_missing_packag
     lines = [" ".join(line.split()) for line in out.splitlines()]
     fixes = {line: lines[index + 1] for index, line in enumerate(lines) if line.startswith("FAIL")}
     assert code == 1
-    assert "release 580 or later" in fixes["FAIL driver for CUDA 12.4"]
-    assert "sm_80" in fixes["FAIL GPU 0 Tesla T4, sm_75"]
-    assert ".[cu13]" in fixes["FAIL rmm-cu13 missing"]
+    assert "CUDA 12.4 or later" in fixes["FAIL driver for CUDA 12.2"]
+    assert "sm_75" in fixes["FAIL GPU 0 Tesla V100, sm_70"]
+    assert ".[cu12]" in fixes["FAIL rmm-cu12 missing"]
+    mix = "FAIL builds the packages are for different versions of CUDA: cupy-cuda12x (12), cupy-cuda13x (13)"
+    assert 'pip uninstall cupy-cuda12x cupy-cuda13x, then pip install ".[cu12]"' in fixes[mix]
 
 
 def test_doctor_passes_an_old_machine_once_it_is_set_to_the_host(command, old_machine, monkeypatch):
     monkeypatch.setenv("POOLALGO_DEVICE", "cpu")
     code, out, _ = command("doctor")
-    assert code == 0 and "sm_75" in out and "No problems found" in out
+    assert code == 0 and "sm_70" in out and "No problems found" in out

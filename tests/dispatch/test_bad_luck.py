@@ -1,6 +1,7 @@
 """Bad luck gives a right result or a clear error, and leaves the pool usable."""
 
 import gc
+import re
 import signal
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -215,6 +216,29 @@ def test_a_kernel_cache_that_cannot_be_made(compiles, monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("POOLALGO_CACHE_DIR", str(tmp_path / "file" / "cache"))
     assert cubin() == cubin() and len(compiles) == 2
+
+
+def test_another_build_of_nvrtc_compiles_again(compiles, monkeypatch):
+    from cuda.bindings import nvrtc
+
+    release = "NVRTC {}.{}.".format(*nvrtc.nvrtcVersion()[1:])
+    assert re.match(rf"{re.escape(release)}\d+,", compiler.versions())
+    cubin()
+    later = compiler.versions().replace(release, f"{release}1")
+    monkeypatch.setattr(compiler, "_versions", lambda: later)
+    assert cubin() == cubin() and len(compiles) == 2
+
+
+def test_another_toolkit_header_compiles_again(compiles, monkeypatch, tmp_path):
+    (toolkit := tmp_path / "toolkit").mkdir()
+    monkeypatch.setattr(compiler, "_toolkit_headers", lambda: str(toolkit))
+    source = compiler.Source("#include <value.h>\n__global__ void k(int* x) { *x = VALUE; }", "k", users=True)
+    images = []
+    for value in (1, 22):
+        (toolkit / "value.h").write_text(f"#define VALUE {value}")
+        compiler._stamp.cache_clear()  # As in a new process.
+        images += [compiler.compile_all([source], 90)[0].image for _ in range(2)]
+    assert len(set(images)) == len(compiles) == 2
 
 
 def test_editing_a_header_that_a_header_includes_compiles_again(compiles, monkeypatch, tmp_path):

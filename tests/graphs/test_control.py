@@ -48,6 +48,13 @@ def test_what_counts_as_true(run, flag, holds):
 
 
 @both_ways
+def test_a_side_that_clears_its_flag_does_not_start_the_other(run):
+    flag, thens, elses = counters(3)
+    run(lambda: pa.cond(flag, lambda: (bump(thens), bump(flag, -1)), lambda: (bump(elses), bump(flag, 2))), 9)
+    assert (number(thens), number(elses)) == (6, 3)
+
+
+@both_ways
 def test_a_branch_may_allocate_and_use_vectors(run):
     (t,), work, log = counters(1), vector_of(np.arange(3), 10), pa.Vector(10, "i8")
 
