@@ -5,7 +5,7 @@ import pytest
 
 import poolalgo as pa
 from poolalgo.backends import devices
-from poolalgo.dispatch.call import Call
+from poolalgo.dispatch.pool_call import PoolCall
 from poolalgo.planning.values import Sizes
 from tests.algorithms.shared import each, every_case, leaves
 from tests.support import on_device
@@ -63,9 +63,9 @@ def form_of(result):
 
 
 def test_100000_calls_of_changing_lengths_make_few_plans(launches, monkeypatch):
-    made, plan = [], Call._plan
+    made, plan = [], PoolCall._routine_for
     monkeypatch.setattr(devices.backend_for("cpu"), "load", lambda recipe, may_wait: lambda values: None)
-    monkeypatch.setattr(Call, "_plan", lambda call, *rest: made.append(call.name) or plan(call, *rest))
+    monkeypatch.setattr(PoolCall, "_routine_for", lambda call, *rest: made.append(call.name) or plan(call, *rest))
     x = pa.empty(1 << 22, "f4")
     calls = [
         lambda x: pa.sort_by_key(x, x),
