@@ -5,12 +5,14 @@ one slab, and all of that is allocated at once. Real memory then joins the pool 
 """
 
 import re
+from contextlib import AbstractContextManager
 from typing import Any
 
 import rmm
 from cuda.bindings import driver as cu
 from rmm.pylibrmm.stream import Stream
 
+from poolalgo.backends.cuda import contexts
 from poolalgo.backends.cuda.driver import is_ready, relaxed
 from poolalgo.backends.interrupts import Deferred
 from poolalgo.backends.streams import DeviceEvent, StreamState
@@ -24,17 +26,20 @@ class OnDevice:
     """Calls of an RMM resource. With no stream they are ordered on the pool's own."""
 
     def __init__(self, resource: Any, backend: Any) -> None:
-        self._resource, self._stream = resource, backend.pool_stream
-        self._on_device = backend.xp.cuda.Device(backend.device)  # RMM takes a default stream for the current device's.
+        self._resource, self._stream, self._backend = resource, backend.pool_stream, backend
+
+    def _reaching(self, stream: StreamState) -> AbstractContextManager[None]:
+        """RMM takes a default stream for the current context's."""
+        return contexts.current(self._backend.context_for(stream).handle)
 
     def allocate(self, size: int, stream: StreamState | None = None) -> int:
         stream, address = stream or self._stream, 0
         try:
             # RMM runs Python code to report a failure, and would drop an interrupt that landed there.
-            with self._on_device, Deferred():
+            with Deferred(), self._reaching(stream):
                 address = relaxed(self._resource.allocate, size, Stream(stream))
         except (MemoryError, RuntimeError):
-            with self._on_device:
+            with self._reaching(stream):
                 is_ready(relaxed(cu.cuStreamQuery, stream.driver))  # RMM takes a lost context for a lack of memory.
             raise
         except KeyboardInterrupt:
@@ -44,8 +49,8 @@ class OnDevice:
         return address
 
     def deallocate(self, address: int, size: int, stream: StreamState | None = None) -> None:
-        with self._on_device:
-            relaxed(self._resource.deallocate, address, size, Stream(stream or self._stream))
+        with self._reaching(stream := stream or self._stream):
+            relaxed(self._resource.deallocate, address, size, Stream(stream))
 
 
 class RmmHeap:

@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import cupy
 import rmm
 from cuda.bindings import driver as cu
 
 from poolalgo import context
+from poolalgo.backends.cuda import contexts
 from poolalgo.backends.cuda.driver import check, relaxed
 from poolalgo.backends.cuda.pages import DevicePages
 from poolalgo.backends.foreign import torch_in_use
@@ -49,6 +49,7 @@ class RmmUpstream(Upstream):
     def __init__(self, settings: Settings, backend: Any, make_room: Callable[[int], bool]) -> None:
         self.ceiling = settings.limit or (backend.total_memory if settings.resource is None else ADDRESS_SPACE)
         self._device = device = backend.device
+        self._primary = backend.default_stream.context.handle
         self._on_failure = _OnFailure(make_room)
         self._size, self._bins = settings.size, settings.bins
         self._from_driver = settings.slab is None
@@ -143,8 +144,7 @@ class RmmUpstream(Upstream):
         if self._driver_pool is not None:
             _keep_unused(self._driver_pool, 0)
         self._on_failure.make_room = functools.partial(_grow_after_closing, self.arena, self._bins)
-        device = cupy.cuda.Device(self._device)
-        release = functools.partial(_release, device, self._inner, outliving, self.arena, self._driver_pool)
+        release = functools.partial(_release, self._primary, self._inner, outliving, self.arena, self._driver_pool)
         # The callback lives as long as `resource`, which other libraries' buffers keep as well as this object.
         weakref.finalize(self._on_failure, _retire, self._device, release).atexit = False
 
@@ -179,17 +179,17 @@ def _release_retired() -> bool:
     return released
 
 
-def _release(device: Any, resource: Any, blocks: list[Span], arena: Arena | None, driver_pool: Any) -> bool:
+def _release(primary: int, resource: Any, blocks: list[Span], arena: Arena | None, driver_pool: Any) -> bool:
     """Whether it is done."""
-    with device:
-        device.synchronize()
+    with contexts.current(primary):
+        check(cu.cuCtxSynchronize())
         if arena:
             arena.close()
             return True
         while blocks:
             resource.deallocate(*blocks.pop())
         if driver_pool is not None:
-            device.synchronize()
+            check(cu.cuCtxSynchronize())
             # In a reference cycle, a buffer is freed after this. Destroying its pool first can crash the driver.
             if int(check(cu.cuMemPoolGetAttribute(driver_pool, _ATTRIBUTE.CU_MEMPOOL_ATTR_USED_MEM_CURRENT))):
                 return False

@@ -59,12 +59,12 @@ class Device:
         self.workspaces.setdefault(stream, [])
         # This thread may be allocating from a graph's own pool, in which nothing may stay behind.
         with ThreadPoolExecutor(1) as other_thread:
-            return other_thread.submit(self._new_workspace, torch.cuda.current_stream()).result()
+            tensor = other_thread.submit(self._new_bytes, torch.cuda.current_stream()).result()
+        return Workspace(tensor.zero_(), tensor.data_ptr())  # Here: that thread's default stream may be another.
 
-    def _new_workspace(self, stream: Any) -> Workspace:
+    def _new_bytes(self, stream: Any) -> Any:
         with torch.cuda.device(self.index), torch.cuda.stream(stream):
-            tensor = torch.zeros(WORKSPACE[SCRATCH].stop, dtype=torch.uint8, device=self.place)
-        return Workspace(tensor, tensor.data_ptr())
+            return torch.empty(WORKSPACE[SCRATCH].stop, dtype=torch.uint8, device=self.place)
 
     def check(self) -> Span:
         """Raise a fault that has happened. Returns this thread's record."""

@@ -102,7 +102,7 @@ def test_a_graph_of_the_whole_gpu_is_refused_inside_a_green_capture(green):
 @pytest.mark.gpu
 def test_the_default_stream_of_a_green_context_is_another_stream(green):
     x = pa.asarray(keys(100_000))
-    pa.sort(x), pa.current_stream().synchronize()
+    pa.sort(x), pa.full(100_000, 7, "i4"), pa.current_stream().synchronize()
     with current(green):
         pa.sort(x), pa.current_stream().synchronize()
     with held():
@@ -128,15 +128,22 @@ def test_cupy_reads_what_was_made_on_the_default_stream_of_a_green_context(green
 
 
 @pytest.mark.gpu
-def test_a_green_context_may_be_destroyed(pool):
+@pytest.mark.parametrize("is_current", [False, True])
+def test_a_green_context_may_be_destroyed(pool, is_current):
     x = pa.asarray(keys(100_000))
     pa.current_stream().synchronize()
     for _ in range(3):
         green = GreenContext()
-        graph = pa.capture(lambda: pa.sort(x), stream=green)
-        graph.replay(2, stream=green)
-        results = graph.result, pa.sort(x, stream=green)
-        graph.close(), green.destroy()
+        stream = None if is_current else green
+        with current(green) if is_current else contextlib.nullcontext():
+            graph = pa.capture(lambda: pa.sort(x), stream=stream)
+            graph.replay(2, stream=stream)
+            results = graph.result, pa.sort(x, stream=stream)
+            events = [pa.current_stream().record() for _ in range(5000)]  # More than are spare.
+            graph.close()
+        green.destroy()
+        assert all(event.done() for event in events)
+        del events
         assert_same(pa.to_host(results), (np.sort(keys(100_000)),) * 2)
         del graph, results
         gc.collect(), pool.trim(), pool.check()

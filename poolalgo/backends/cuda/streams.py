@@ -85,6 +85,10 @@ class CudaStreams(Backend):
             check(cu.cuCtxSetCurrent((context or self._primary).handle))
             yield
 
+    def context_for(self, stream: StreamState) -> Context:
+        """What to make current while another library uses the stream. Only a default stream needs its own."""
+        return stream.context if stream.handle == LEGACY_STREAM else self._primary
+
     def _reaching(self, stream: StreamState) -> contextlib.AbstractContextManager[None]:
         """Inside the block its handle means this stream. That of a default stream goes by the current context."""
         if stream.order_handle != LEGACY_STREAM:
@@ -199,7 +203,7 @@ class CudaStreams(Backend):
     @contextlib.contextmanager
     def making_current(self, stream: StreamState) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._switched(stream.context if stream.handle == LEGACY_STREAM else None))
+            stack.enter_context(self._switched(self.context_for(stream)))
             stack.callback(get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
             stack.enter_context(stream.cupy)
             self.with_torch(stack, functools.partial(self._torch_on, stream))
