@@ -63,8 +63,8 @@ def cuda() -> Any:
 
         from poolalgo.backends.cuda import backend as gpu
     except ImportError as error:
-        missing = f"{error.name or error} is missing", f"run {install.command()}"
-        found, fix = install.wrong_builds() or missing
+        found = f"{error.name} is missing" if isinstance(error, ModuleNotFoundError) else f"an import failed ({error})"
+        found, fix = install.wrong_builds() or (found, f"run {install.command()}")
         raise CudaError(f"this machine has a GPU, but {found}: {fix}, or set POOLALGO_DEVICE=cpu") from error
     return gpu
 

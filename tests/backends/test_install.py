@@ -37,6 +37,14 @@ def test_the_error_at_first_use_names_the_extra(monkeypatch, driver, packages, a
         devices.cuda.__wrapped__()
 
 
+def test_a_package_that_refuses_to_import_is_quoted(monkeypatch, tmp_path):
+    (tmp_path / "rmm.py").write_text("raise ImportError('needs newer bindings')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "rmm", raising=False)
+    with pytest.raises(pa.CudaError, match=r"an import failed \(needs newer bindings\): run pip install"):
+        devices.cuda.__wrapped__()
+
+
 @pytest.mark.parametrize(("says", "extra"), [("12.4", "cu12"), ("13.0", "cu13"), ("N/A", "cu13")])
 def test_make_demo_picks_the_extra(tmp_path, says, extra):
     (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '| NVIDIA-SMI   CUDA Version: {says}   |'")
@@ -48,7 +56,7 @@ def test_make_demo_picks_the_extra(tmp_path, says, extra):
 
 def test_both_extras_have_the_same_libraries():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    names = [[re.sub(r"(-cu(da)?1[23]x?)?([<>=].*)?$", "", each) for each in extras[x]] for x in ("cu12", "cu13")]
+    names = [[re.sub(r"(-cu(da)?1[23]x?)?([\[<>=].*)?$", "", each) for each in extras[x]] for x in ("cu12", "cu13")]
     assert names[0] == names[1]
 
 
