@@ -38,7 +38,8 @@ test-imitated: .venv/installed
 # Needs no GPU. NVRTC=12.4 takes the oldest compiler in place of the latest.
 check-cu12:
 	$(PYTHON) -m venv --clear $(CU12)
-	$(CU12)/bin/pip install --quiet ".[cu12]" pytest pytest-xdist $(if $(NVRTC),"nvidia-cuda-nvrtc-cu12==$(NVRTC).*")
+	$(CU12)/bin/pip install --quiet ".[cu12]" pytest pytest-xdist hypothesis scipy \
+		$(if $(NVRTC),"nvidia-cuda-nvrtc-cu12==$(NVRTC).*")
 	$(CU12)/bin/pip check
 	$(CU12)/bin/python -m pytest --numprocesses=auto --quiet tests/planning/test_compile.py tests/backends/test_bindings.py
 

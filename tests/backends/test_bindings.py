@@ -10,6 +10,7 @@ import pytest
 from cuda.bindings import driver, nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
+from poolalgo.backends import install
 from poolalgo.backends.cuda import versions
 from tests.support import ROOT
 
@@ -55,6 +56,15 @@ def test_every_name_exists_and_every_call_fits_its_signature():
 def test_a_wrong_use_would_be_noticed(code, error):
     with pytest.raises(error):
         check_calls(ast.parse(code))
+
+
+@pytest.mark.skipif(install.driver_version() is not None, reason="with a driver, every capture makes these calls")
+def test_the_calls_that_differ_get_as_far_as_the_driver():
+    """The bindings check a call's arguments, and the lengths of its lists, before they look for it."""
+    node, parameters = driver.CUgraphNode(), driver.CUgraphNodeParams()
+    for call in (lambda: versions.add_node(0, [node], parameters), lambda: versions.go_on_after(0, node)):
+        with pytest.raises(RuntimeError, match="libcuda|driver library"):
+            call()
 
 
 def test_only_one_module_needs_a_driver_after_the_oldest():

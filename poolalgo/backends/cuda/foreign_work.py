@@ -12,7 +12,7 @@ from typing import Any
 import cupy
 from cuda.bindings import driver as cu
 
-from poolalgo.backends.cuda import graphs, unofficial
+from poolalgo.backends.cuda import graphs, unofficial, versions
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.cuda.streams import CudaStreams
 from poolalgo.backends.loops import Catcher
@@ -43,7 +43,7 @@ class _Subgraph:
 
     def __call__(self, stream: StreamState) -> None:
         graph, last = graphs.place_of(stream)
-        graphs.go_on_after(stream, check(cu.cuGraphAddChildGraphNode(graph, last, len(last), self.graph)))
+        versions.go_on_after(stream.driver, check(cu.cuGraphAddChildGraphNode(graph, last, len(last), self.graph)))
 
     def __del__(self) -> None:
         if self.graph is not None:

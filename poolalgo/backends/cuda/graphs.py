@@ -7,7 +7,6 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from poolalgo.backends.cuda import versions
 from poolalgo.backends.cuda.driver import check
 from poolalgo.backends.streams import StreamState
 from poolalgo.errors import StateError
@@ -17,7 +16,6 @@ Dead = list[tuple[Any, Any]]
 
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # So that the pool can grow, and kernels load.
 _KERNEL = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
-_REPLACE = cu.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
 
 # Once CUPTI has been attached to the process, two threads that instantiate loops at once deadlock in the driver.
 _executables_lock = threading.RLock()
@@ -60,10 +58,6 @@ def place_of(stream: StreamState) -> tuple[Any, list[Any]]:
 
 def follows_a_kernel(stream: StreamState) -> bool:
     return [check(cu.cuGraphNodeGetType(node)) for node in place_of(stream)[1]] == [_KERNEL]
-
-
-def go_on_after(stream: StreamState, node: Any) -> None:
-    check(versions.update_dependencies(stream.driver, [node], None, 1, _REPLACE))
 
 
 def instantiate(graph: Any) -> Any:

@@ -191,7 +191,7 @@ class _Builder:
         node.conditional.handle, node.conditional.type, node.conditional.size = handle, kind, len(adders)
         node.conditional.ctx = self._stream.context.handle
         graph, last = graphs.place_of(self._stream)
-        graphs.go_on_after(self._stream, check(versions.add_node(graph, last, None, len(last), node)))
+        versions.go_on_after(self._stream.driver, versions.add_node(graph, last, node))
         self._bodies += [(cu.CUgraph(int(node.conditional.phGraph_out[at])), add) for at, add in enumerate(adders)]
         self._follows_a_kernel = False
 

@@ -7,9 +7,18 @@ from cuda.bindings import driver as cu
 
 from poolalgo.backends.cuda.driver import check
 
-# CUDA 13 gave these the signatures, with edge data, that CUDA 12 has under a suffix.
-add_node = getattr(cu, "cuGraphAddNode_v2", cu.cuGraphAddNode)
-update_dependencies = getattr(cu, "cuStreamUpdateCaptureDependencies_v2", cu.cuStreamUpdateCaptureDependencies)
+# CUDA 13 gave two functions a parameter for data about the edges, of which we have none.
+_NO_EDGE_DATA = () if cu.CUDA_VERSION < 13000 else (None,)
+_REPLACE = cu.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+
+
+def add_node(graph: Any, after: list[Any], parameters: Any) -> Any:
+    return check(cu.cuGraphAddNode(graph, after, *_NO_EDGE_DATA, len(after), parameters))
+
+
+def go_on_after(stream: Any, node: Any) -> None:
+    """The next node of the stream's capture will follow just this one."""
+    check(cu.cuStreamUpdateCaptureDependencies(stream, [node], *_NO_EDGE_DATA, 1, _REPLACE))
 
 
 @functools.cache
