@@ -35,7 +35,7 @@ test-imitated: .venv/installed
 			tests/algorithms tests/graphs/test_control.py || exit; \
 	done
 
-# Needs no GPU. NVRTC=12.4 takes the oldest compiler in place of the latest.
+# Needs no GPU. NVRTC=12.6 takes the oldest compiler in place of the latest.
 check-cu12:
 	$(PYTHON) -m venv --clear $(CU12)
 	$(CU12)/bin/pip install --quiet ".[cu12]" pytest pytest-xdist hypothesis scipy \

@@ -297,7 +297,7 @@ def test_loaded_kernels_are_bounded(pool, monkeypatch):
 
     monkeypatch.setattr(kernels, "MAX_KERNELS", 2)
     monkeypatch.setattr(kernels, "_DEAD_MODULES_AT_ONCE", 2)
-    table = kernels.KernelTable(pool._core.backend.architecture)
+    table = kernels.KernelTable(pool._core.backend.architecture, pool._core.backend.synchronize)
     for index in range(7):
         table.load([Source(f'extern "C" __global__ void k{index}() {{}}', f"k{index}")], may_wait=True)
     assert len(table._loaded) == 2 and len(table._dead) <= 2

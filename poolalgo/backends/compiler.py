@@ -13,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from poolalgo.errors import ArgumentError, CompileError
+from poolalgo.backends import install
+from poolalgo.errors import ArgumentError, CompileError, CudaError
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
 CACHE_BYTES = 1 << 30
@@ -132,7 +133,9 @@ def _versions() -> str:
     newer_than_any = 10_000
     release = _RELEASE.search(_run_nvrtc(Source("__global__ void k() {}", "k"), newer_than_any, []).image)
     assert release
-    return f"NVRTC {release[1].decode()}, cuda-cccl {importlib.metadata.version('cuda-cccl')}"
+    if problem := install.old_nvrtc(version := release[1].decode()):
+        raise CudaError(": ".join(problem))
+    return f"NVRTC {version}, cuda-cccl {importlib.metadata.version('cuda-cccl')}"
 
 
 @functools.cache

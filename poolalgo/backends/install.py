@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 MIN_ARCHITECTURE = 75
 MIN_CUDA = 12, 4
+MIN_NVRTC = 12, 6  # 12.4 loses half of a 64-bit word that two warp reductions make, so that wide keys sort wrongly.
 _PACKAGES = {
     "cupy-cuda11x": 11,
     "cupy-cuda12x": 12,
@@ -61,6 +62,14 @@ def old_driver() -> Problem | None:
         return None
     fix = "install an NVIDIA driver for CUDA {}.{} or later (release 550), or set POOLALGO_DEVICE=cpu"
     return Problem("the driver is for CUDA {}.{}".format(*version), fix.format(*MIN_CUDA))
+
+
+def old_nvrtc(version: str) -> Problem | None:
+    """A newer one's cubins run on any driver for the same major version."""
+    if tuple(map(int, version.split(".")[:2])) >= MIN_NVRTC:
+        return None
+    fix = 'run pip install "nvidia-cuda-nvrtc-cu12>={}.{}"; the driver can stay'.format(*MIN_NVRTC)
+    return Problem(f"NVRTC {version} is too old, and may compile sorts wrongly", fix)
 
 
 def wrong_builds() -> Problem | None:

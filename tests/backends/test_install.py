@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 import poolalgo as pa
-from poolalgo.backends import devices, install
+from poolalgo.backends import compiler, devices, install
 from tests.support import ROOT
 
 FOR_12 = {"cupy-cuda12x": "14.2.0", "rmm-cu12": "26.10.0", "cuda-bindings": "12.9.4"}
@@ -43,6 +43,18 @@ def test_a_package_that_refuses_to_import_is_quoted(monkeypatch, tmp_path):
     monkeypatch.delitem(sys.modules, "rmm", raising=False)
     with pytest.raises(pa.CudaError, match=r"an import failed \(needs newer bindings\): run pip install"):
         devices.cuda.__wrapped__()
+
+
+@pytest.mark.parametrize(("version", "is_refused"), [("12.4.127", True), ("12.6.77", False), ("13.0.88", False)])
+def test_an_nvrtc_that_sorts_wrongly_is_refused(monkeypatch, version, is_refused):
+    banner = f"// Cuda compilation tools, release {version[:4]}, V{version}".encode()
+    monkeypatch.setattr(compiler, "_run_nvrtc", lambda *arguments: compiler.Cubin(banner, "k"))
+    monkeypatch.setattr(compiler, "_versions", compiler._versions.__wrapped__)
+    if is_refused:
+        with pytest.raises(pa.CudaError, match=r'NVRTC 12\.4\.127 is too old.*"nvidia-cuda-nvrtc-cu12>=12\.6"'):
+            compiler.compile_all([compiler.Source("", "k")], 90)
+    else:
+        assert version in compiler.versions()
 
 
 @pytest.mark.parametrize(("says", "extra"), [("12.4", "cu12"), ("13.0", "cu13"), ("N/A", "cu13")])

@@ -15,6 +15,8 @@ def test_cupy_still_has_the_quick_launches():
         with pytest.raises(TypeError, match=f"takes exactly {count} positional"):
             launch()
     assert issubclass(unofficial.LaunchError, Exception) and callable(unofficial.current_context)
+    with pytest.raises(TypeError, match="integer"):
+        unofficial.set_current_context(None)
 
 
 def test_no_other_module_reaches_into_a_library():

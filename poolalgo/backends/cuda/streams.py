@@ -79,7 +79,7 @@ class CudaStreams(Backend):
     def _switched(self, context: Context | None = None) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if before := current_context():  # CuPy only knows of primary contexts.
-                stack.callback(cu.cuCtxSetCurrent, before)
+                stack.callback(unofficial.set_current_context, before)
             stack.enter_context(cupy.cuda.Device(self.device))
             self._core.set_current()
             check(cu.cuCtxSetCurrent((context or self._primary).handle))

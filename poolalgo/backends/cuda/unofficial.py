@@ -13,6 +13,7 @@ from cupy.cuda import Stream, driver
 launch_kernel, launch_cooperative_kernel = driver.launchKernel, driver.launchCooperativeKernel
 LaunchError = driver.CUDADriverError
 current_context = driver.ctxGetCurrent
+set_current_context = driver.ctxSetCurrent  # Unlike the public one, it works while Python shuts down.
 
 
 def torch_stream_handle(torch: Any) -> Callable[[int], int]:
