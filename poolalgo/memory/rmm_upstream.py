@@ -162,9 +162,14 @@ def _grow_after_closing(arena: Arena | None, bins: tuple[int, ...], size: int) -
 def _retire(device: int, release: Callable[[], bool]) -> None:
     """Giving memory back to the driver waits for the device, which would stall an open pool's loop, and break a
     capture of PyTorch's."""
-    is_captured = (torch := torch_in_use()) and torch.cuda.is_current_stream_capturing()
-    if device in context.pools or is_captured or not release():
+    if device in context.pools or _may_be_capturing(torch_in_use()) or not release():
         _retired.append(release)
+
+
+def _may_be_capturing(torch: Any) -> bool:
+    """Nothing tells of another thread's capture, and the collector runs on any thread, such as one that compiles."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return torch is not None and (not is_main or torch.cuda.is_current_stream_capturing())
 
 
 def _release_retired() -> bool:

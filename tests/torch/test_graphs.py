@@ -1,6 +1,7 @@
 """Inside PyTorch's captures, and ours."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -81,14 +82,19 @@ def test_what_a_graph_cannot_hold_is_refused_and_the_capture_goes_on(refused):
 
 
 @pytest.mark.gpu
-def test_the_last_array_of_a_closed_pool_may_go_during_a_capture():
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_the_last_array_of_a_closed_pool_may_go_during_a_capture(elsewhere):
     with pa.configure():
-        array = pa.zeros(1000)
+        arrays = [pa.zeros(1000)]
     x, graph = tensor([2, 1]), torch.cuda.CUDAGraph()
     gc.collect()
-    with torch.cuda.graph(graph):
-        del array
+
+    def drop():
+        arrays.clear()
         gc.collect()
+
+    with torch.cuda.graph(graph), ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(drop).result() if elsewhere else drop()
         ordered = pt.sort(x)
     graph.replay()
     assert ordered.tolist() == [1, 2]
