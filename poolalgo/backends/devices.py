@@ -55,7 +55,7 @@ def backend_for(device: Any) -> Backend:
 def cuda() -> Any:
     if _forked:
         raise StateError("CUDA cannot be used after a fork: start processes with multiprocessing's 'spawn' method")
-    if problem := install.old_driver() or ((install.driver_version() or (13,))[0] < 13 and install.wrong_builds()):
+    if problem := install.old_driver() or (install.driver_lacks_13() and install.wrong_builds()):
         raise CudaError(": ".join(problem))
     try:
         import cuda.cccl  # noqa: F401

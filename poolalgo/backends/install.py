@@ -33,6 +33,10 @@ def driver_version() -> tuple[int, int] | None:
     return divmod(version.value // 10, 100) if version.value else None
 
 
+def driver_lacks_13() -> bool:
+    return (version := driver_version()) is not None and version[0] < 13
+
+
 def version_of(package: str) -> str | None:
     return next((found.version for found in importlib.metadata.distributions(name=package)), None)
 
@@ -46,7 +50,7 @@ def builds() -> dict[str, int]:
 
 def major() -> int:
     """The CUDA to install for. A driver for 13 runs 12 too, so an environment that has only 12 stays with it."""
-    return 12 if (driver_version() or (13,))[0] < 13 or {*builds().values()} == {12} else 13
+    return 12 if driver_lacks_13() or {*builds().values()} == {12} else 13
 
 
 def extra() -> str:

@@ -93,8 +93,9 @@ def _driver() -> Iterator[Check]:
 
 
 def _packages(needed: bool) -> Iterator[Check]:
+    major = install.major()
     for module, pattern in _CUDA_PACKAGES.items():
-        package = pattern.format(install.major())
+        package = pattern.format(major)
         if _is_present(module):
             yield Check(package, install.version_of(package) or "another build")
         elif needed:
