@@ -57,7 +57,7 @@ def old_driver(patch):
     if devices.gpu_count():
         from poolalgo.backends.cuda import versions
 
-        patch.setattr(versions, "driver", lambda: 12040)
+        patch.setattr(versions, "_driver_serves", lambda *cuda: cuda <= (12, 4))
 
 
 IMITATIONS = {"t4": t4, "mps": mps, "green": green, "old-driver": old_driver}

@@ -251,9 +251,9 @@ class Backend(abc.ABC):
             return stream.last_use or DONE
         return self.record_event(stream) if self.is_at_hand(stream) else None
 
-    def leave(self, stream: StreamState) -> None:
+    def leave(self, stream: StreamState, last_use: DeviceEvent) -> None:
         """At the end of a call on a borrowed stream."""
-        stream.last_use = self.record_event(stream)
+        stream.last_use = last_use
 
     def new_stream(self, name: str | None, priority: int = 0, capturing_in: Context | None = None) -> Tenancy:
         """One that was used before, if possible, so that its cached blocks serve again. RMM never sees a capture's."""

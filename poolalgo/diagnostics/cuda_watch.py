@@ -32,6 +32,7 @@ class _Subscription:
         self._thread = _ThreadState()
         self._names: dict[tuple[int, int], str] = {}
         self._failure: BaseException | None = None
+        self._is_enabled = False
         try:
             self._handle = cupti.subscribe(_callback)
         except cupti.CuptiError as error:
@@ -40,11 +41,14 @@ class _Subscription:
             raise
 
     def enable(self) -> None:
+        if self._is_enabled:
+            return
         for domain in (cupti.DRIVER_API, cupti.RUNTIME_API):
             for number, function in cupti.functions(domain).items():
                 if (name := cuda_calls.plain_name(function)) in cuda_calls.WATCHED or name == _PROBE:
                     self._names[domain, number] = name
                     cupti.enable(self._handle, domain, number)
+        self._is_enabled = True
 
     def called(self, domain: int, number: int, data: cupti.CallbackData) -> None:
         """Runs on the calling thread, before and after the call. Only the outermost call with a finding counts."""

@@ -244,7 +244,7 @@ class Graph:
         if self._mapped_flag:
             self._mapped_flag.recorded.holdings.used_until(event)
         if state.is_borrowed:
-            backend.leave(state)
+            backend.leave(state, event)
         if span and state.spans.get(self._run) is not span:
             backend.faults.add(state, span, span)
         self._moment, self._has_replayed = Moment.of(state), True

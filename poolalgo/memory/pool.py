@@ -114,7 +114,7 @@ class PoolCore:
             capture.objects += self.cache.claim(items, stream)
             return
         if stream.is_borrowed:
-            self.backend.leave(stream)
+            self.backend.leave(stream, self.backend.record_event(stream))
         if others := self.cache.claim(items, stream):
             self.backend.hold(others, stream)
 

@@ -5,14 +5,12 @@ one slab, and all of that is allocated at once. Real memory then joins the pool 
 """
 
 import re
-from contextlib import AbstractContextManager
 from typing import Any
 
 import rmm
 from cuda.bindings import driver as cu
 from rmm.pylibrmm.stream import Stream
 
-from poolalgo.backends.cuda import contexts
 from poolalgo.backends.cuda.driver import is_ready, relaxed
 from poolalgo.backends.interrupts import Deferred
 from poolalgo.backends.streams import DeviceEvent, StreamState
@@ -26,11 +24,7 @@ class OnDevice:
     """Calls of an RMM resource. With no stream they are ordered on the pool's own."""
 
     def __init__(self, resource: Any, backend: Any) -> None:
-        self._resource, self._stream, self._backend = resource, backend.pool_stream, backend
-
-    def _reaching(self, stream: StreamState) -> AbstractContextManager[None]:
-        """RMM takes a default stream for the current context's."""
-        return contexts.current(self._backend.context_for(stream).handle)
+        self._resource, self._stream, self._reaching = resource, backend.pool_stream, backend.reaching
 
     def allocate(self, size: int, stream: StreamState | None = None) -> int:
         stream, address = stream or self._stream, 0

@@ -85,15 +85,14 @@ class CudaStreams(Backend):
             check(cu.cuCtxSetCurrent((context or self._primary).handle))
             yield
 
-    def context_for(self, stream: StreamState) -> Context:
-        """What to make current while another library uses the stream. Only a default stream needs its own."""
-        return stream.context if stream.handle == LEGACY_STREAM else self._primary
+    def _context_for(self, stream: StreamState) -> Context:
+        """Only a default stream needs its own to be current, since its handle means that of the current context."""
+        return stream.context if stream.order_handle == LEGACY_STREAM else self._primary
 
-    def _reaching(self, stream: StreamState) -> contextlib.AbstractContextManager[None]:
-        """Inside the block its handle means this stream. That of a default stream goes by the current context."""
-        if stream.order_handle != LEGACY_STREAM:
-            return self.active()
-        return NO_CHANGE if current_context() == stream.context.handle else contexts.current(stream.context.handle)
+    def reaching(self, stream: StreamState) -> contextlib.AbstractContextManager[None]:
+        """Inside the block, on any thread, its handle means this stream."""
+        context = self._context_for(stream).handle
+        return NO_CHANGE if current_context() == context else contexts.current(context)
 
     def _make_stream(self, name: str | None, handle: int, context: Context, native: Any = None) -> StreamState:
         stream = StreamState(name, handle)
@@ -175,8 +174,8 @@ class CudaStreams(Backend):
         is_primary = contexts.handle_of(handle) == self._primary.handle
         return (self._primary if is_primary else contexts.of(handle)).resident_blocks
 
-    def leave(self, stream: StreamState) -> None:
-        super().leave(stream)
+    def leave(self, stream: StreamState, last_use: DeviceEvent) -> None:
+        super().leave(stream, last_use)
         if stream.handle == LEGACY_STREAM:  # CuPy makes the primary context current, unasked, whenever it works.
             self.order(self.default_stream, stream)
 
@@ -203,7 +202,7 @@ class CudaStreams(Backend):
     @contextlib.contextmanager
     def making_current(self, stream: StreamState) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._switched(self.context_for(stream)))
+            stack.enter_context(self._switched(self._context_for(stream)))
             stack.callback(get_current_stream().use)  # Leaving `with` forgets a stream that `use` had set.
             stack.enter_context(stream.cupy)
             self.with_torch(stack, functools.partial(self._torch_on, stream))
@@ -231,7 +230,7 @@ class CudaStreams(Backend):
 
     def record_event(self, stream: StreamState) -> DeviceEvent:
         spare = self._spare_events
-        with self._reaching(stream):
+        with self.reaching(stream):
             try:
                 raw = spare.pop()
                 while len(spare) > _MAX_SPARE_EVENTS:
@@ -247,14 +246,14 @@ class CudaStreams(Backend):
         return stream.driver if own else self.default_stream.driver
 
     def is_idle(self, stream: StreamState) -> bool:
-        with self._reaching(stream):
+        with self.reaching(stream):
             failed, is_capturing = cu.cuStreamIsCapturing(driver := self._for_ordering(stream))
             return not is_capturing and failed != _JOINS_A_CAPTURE and is_ready(relaxed(cu.cuStreamQuery, driver))
 
     def is_at_hand(self, stream: StreamState) -> bool:
         if stream.is_borrowed:
             return False
-        with self._reaching(stream):
+        with self.reaching(stream):
             return not any(cu.cuStreamIsCapturing(self._for_ordering(stream)))
 
     def stand_in(self) -> StreamState:
@@ -266,7 +265,7 @@ class CudaStreams(Backend):
 
     def wait_on_device(self, stream: StreamState, event: Any) -> None:
         if event is not DONE:
-            with self._reaching(stream):
+            with self.reaching(stream):
                 check(cu.cuStreamWaitEvent(self._for_ordering(stream), event.raw, 0))
 
     def refuse_foreign_capture(self, stream: StreamState) -> None:

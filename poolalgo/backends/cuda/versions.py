@@ -5,6 +5,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from poolalgo.backends import install
 from poolalgo.backends.cuda.driver import check
 
 # CUDA 13 gave two functions a parameter for data about the edges, of which we have none.
@@ -22,15 +23,15 @@ def go_on_after(stream: Any, node: Any) -> None:
 
 
 @functools.cache
-def driver() -> int:
-    return int(check(cu.cuDriverGetVersion()))
+def _driver_serves(*cuda: int) -> bool:
+    return (install.driver_version() or ()) >= cuda
 
 
 def has_else() -> bool:
     """Whether an IF node can have a second body."""
-    return driver() >= 12080
+    return _driver_serves(12, 8)
 
 
 def record_whole_context(context: int, event: Any) -> None:
     """Have the event follow the work so far of all streams. Before CUDA 12.5 that takes a wait on the host."""
-    check(cu.cuCtxRecordEvent(context, event) if driver() >= 12050 else cu.cuCtxSynchronize())
+    check(cu.cuCtxRecordEvent(context, event) if _driver_serves(12, 5) else cu.cuCtxSynchronize())
