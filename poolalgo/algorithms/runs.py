@@ -27,7 +27,6 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 THREADS = 256
 MIN_BLOCKS_PER_SM = 4
 STAGED_BYTES = 128  # For each thread, in shared memory.
-AHEAD = 256  # A block prefetches the tile this much later: about half of those that a large GPU runs at once.
 
 _PLACE = np.dtype(np.uint16)
 _NO_COLUMNS = Argument("columns<>")
@@ -181,7 +180,7 @@ def _kernel(
     tiling = Tiling.fitting(THREADS if items else 32, MIN_BLOCKS_PER_SM, min(items, MAX_ITEMS), width)
     extent = Length(rows.capacity + 1, rows.counts)
     carried = [count_dtype(extent.capacity), *total]
-    return functools.partial(single_pass(plan, "runs.cuh", function, tiling, extent, carried, AHEAD), rows=rows)
+    return functools.partial(single_pass(plan, "runs.cuh", function, tiling, extent, carried), rows=rows)
 
 
 def run_bounds(keys: Columns) -> NDArray[np.int64]:

@@ -12,6 +12,7 @@ from poolalgo.planning.operands import Length
 from poolalgo.planning.plan import Plan
 
 PAUSE = 100  # Nanoseconds between two polls of an earlier tile.
+AHEAD_PER_SM = 2  # A block prefetches a later tile, by about half of those that run at once.
 MAX_NARROW_COUNT = 2**32 - 2  # Up to here, tiles pass their counts on in 32 bits.
 _LINE = 16  # Words.
 
@@ -42,9 +43,9 @@ def count_dtype(items: int) -> DType:
 
 
 def single_pass(
-    plan: Plan, header: str, function: str, tiling: Tiling, items: Length, carried: Sequence[DType], *tuning: int
+    plan: Plan, header: str, function: str, tiling: Tiling, items: Length, carried: Sequence[DType]
 ) -> Callable[..., None]:
-    """What launches `function<tiling, count type, tuning...>`, whose tiles pass on a struct of `carried`."""
+    """What launches `function<tiling, count type>`, whose tiles pass on a struct of `carried`."""
     tiles = plan.grid(items.capacity, tiling.tile_items)
     max_bytes = len(carried) * max(dtype.itemsize for dtype in carried)  # Whatever the struct's padding.
     words = 1 if max_bytes <= 4 else 2 * -(-max_bytes // 8)
@@ -52,5 +53,6 @@ def single_pass(
     most = tiling.min_blocks_per_sm * tiling.waves if items.counts else None
     grid = plan.grid(items.capacity, tiling.tile_items, most)
     types = f"tiling<{tiling.threads}, {tiling.width}, {tiling.packs}>", c_name(count_dtype(items.capacity))
-    launch = plan.kernel(header, function, grid, tiling.threads, [*types, *tuning], tiling.min_blocks_per_sm)
-    return functools.partial(launch, state=struct("lookback_state", words=state, pause=PAUSE))
+    launch = plan.kernel(header, function, grid, tiling.threads, types, tiling.min_blocks_per_sm)
+    ahead = AHEAD_PER_SM * plan.multiprocessors
+    return functools.partial(launch, state=struct("lookback_state", words=state, pause=PAUSE, ahead=ahead))

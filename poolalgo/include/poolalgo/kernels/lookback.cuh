@@ -6,6 +6,7 @@
 #pragma once
 
 #include <poolalgo/kernels/lanes.cuh>
+#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/relaxed.cuh>
 #include <poolalgo/kernels/tiles.cuh>
 
@@ -64,6 +65,7 @@ struct message {
 struct lookback_state {
   u64* words;
   u64 pause;  // Nanoseconds between polls.
+  u64 ahead;  // How many tiles later the one is that a block prefetches.
 };
 
 // Hands tiles to blocks, and gives each warp the prefix of all before it, starting from `seed`.
@@ -98,6 +100,13 @@ class decoupled_lookback {
   template <class Body>
   POOLALGO_DEVICE void run(Body body) {
     run(body, [](const T&) {});
+  }
+
+  // Asks for a later tile's rows, which keeps the memory busy while this one waits for its prefix.
+  template <class... Columns>
+  POOLALGO_DEVICE void prefetch(u32 tile, Columns... from) const {
+    const i64 later = tile + state_.ahead;
+    if (later + 1 < tiles_) (prefetch_rows<Tiling::threads>(from, later * Tiling::tile_items, Tiling::tile_items), ...);
   }
 
   // `total` is that of the calling warp's tile. When this returns, all earlier tiles have reached their own call.

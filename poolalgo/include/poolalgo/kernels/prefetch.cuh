@@ -5,16 +5,21 @@
 
 namespace poolalgo::detail {
 
-// The block's Threads threads ask for `count` rows from `first` on to be brought into the L2 cache.
+// The block's Threads threads ask for `size` bytes, from `offset` on, to be brought into the L2 cache.
+template <int Threads>
+POOLALGO_DEVICE void prefetch_bytes(const void* from, i64 offset, int size) {
+  constexpr int step = 64;  // Memory is read so many bytes at a time.
+#pragma unroll 1
+  for (int i = threadIdx.x * step; i < size; i += Threads * step) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const u8*>(from) + offset + i));
+  }
+}
+
 template <int Threads, class... T>
 POOLALGO_DEVICE void prefetch_rows(columns<T...> from, i64 first, int count) {
   for_each_index<sizeof...(T)>([&]<int C>(constant<C>) {
-    const auto* column = from.template column<C>() + first;
-    constexpr int step = divide_up<int>(64, sizeof(*column));  // Memory is read 64 bytes at a time.
-#pragma unroll 1
-    for (int i = threadIdx.x * step; i < count; i += Threads * step) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(column + i));
-    }
+    const auto* column = from.template column<C>();
+    prefetch_bytes<Threads>(column, first * sizeof(*column), count * sizeof(*column));
   });
 }
 

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <poolalgo/kernels/lanes.cuh>
-#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/scan.cuh>
 
 namespace poolalgo::detail {
@@ -30,13 +29,6 @@ class staging_writer {
  private:
   row<T*...> next_;
 };
-
-// Asks for the rows of the tile that comes Ahead after `tile`.
-template <class Tiling, int Ahead, class... Columns>
-POOLALGO_DEVICE void prefetch_tile(i64 tile, i64 n, Columns... from) {
-  const i64 first = (tile + Ahead) * Tiling::tile_items;
-  if (first + Tiling::tile_items <= n) (prefetch_rows<Tiling::threads>(from, first, Tiling::tile_items), ...);
-}
 
 // A warp's tile of keys and its heads.
 template <class Tiling, class... Key>
@@ -111,7 +103,7 @@ class warp_runs {
   row<Key...> before_;
 };
 
-template <class Tiling, class Count, int Ahead, class Heads, class Op, class Values, class... Key, class Totals>
+template <class Tiling, class Count, class Heads, class Op, class Values, class... Key, class Totals>
 POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op, const Values& values,
                                  columns<Key...> keys_out, Totals totals, const sink& end, lookback_state state) {
   using value = typename Op::value;
@@ -126,7 +118,7 @@ POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op,
     warp_runs<Tiling, Key...> runs(source, tile, n);
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, values, runs.start, runs.filled);
-    prefetch_tile<Tiling, Ahead>(tile, n, source.keys, values.stored());
+    lookback.prefetch(tile, source.keys, values.stored());
     runs.find_heads(source);
     const value total = scan_warp_tile<Tiling, true>(items, runs.heads, op);
     shift_warp_tile<Tiling>(items, total);
@@ -145,7 +137,7 @@ POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op,
 }
 
 // A run's length is the distance between two heads. `lengths` has one column, or none if they are not wanted.
-template <class Tiling, class Count, int Ahead, class Heads, class... Key, class... Length>
+template <class Tiling, class Count, class Heads, class... Key, class... Length>
 POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key...> keys_out, columns<Length...> lengths,
                                  const sink& end, lookback_state state) {
   using carried = since_head<Count, Count>;
@@ -159,7 +151,7 @@ POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key..
   decoupled_lookback<Tiling, carried, restarting<add_counts>> lookback(state, n + 1, carried{}, across);
   const auto encode_tile = [&](i64 tile) {
     warp_runs<Tiling, Key...> runs(source, tile, n);
-    prefetch_tile<Tiling, Ahead>(tile, n, source.keys);
+    lookback.prefetch(tile, source.keys);
     runs.find_heads(source);
     runs.stage_heads(stage, [](int i) { return row<u16>{u16(Tiling::place(i))}; });
     __syncwarp();

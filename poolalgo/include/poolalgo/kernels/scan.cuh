@@ -88,6 +88,7 @@ POOLALGO_DEVICE void scan(length rows, const Op& op, const In& input, Out out, i
     const int filled = Tiling::filled(start, n);
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, input, start, filled);
+    lookback.prefetch(tile, input.stored());
     const value before = lookback.prefix(tile, scan_warp_tile<Tiling, false>(items, 0, op));
 #pragma unroll
     for (value& item : items) item = op(before, item);
@@ -111,6 +112,8 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, const I
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, input, start, filled);
     const u32 heads = source.template find<Tiling, Count>(start, filled);
+    lookback.prefetch(tile, input.stored());
+    if constexpr (requires { source.keys; }) lookback.prefetch(tile, source.keys);
     u32 outside = 0;  // Items in no segment, which are only converted.
     if constexpr (has_outside) outside = source.template outside<Tiling>(start, filled);
     if (op.has_init) {
@@ -164,6 +167,7 @@ POOLALGO_DEVICE void offsets(length rows, const In& counts, columns<Out> out, co
       if (count < 0) negative = count;
       items[i] = larger(count, 0ll);
     });
+    lookback.prefetch(tile, counts.stored());
     if (negative < 0) end.faults.note(fault::negative_count, negative);
     const u64 total = scan_warp_tile<Tiling, false>(items, 0, add);
     shift_warp_tile<Tiling>(items, u64(0));

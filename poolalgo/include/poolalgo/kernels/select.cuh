@@ -32,6 +32,7 @@ POOLALGO_DEVICE void select(length rows, const Input& input, const side<T...>& k
     const i64 start = Tiling::warp_start(tile);
     const int filled = Tiling::filled(start, n);
     const auto loaded = load_rows<Tiling>(input.stored(), start, filled);
+    lookback.prefetch(tile, input.stored());
 
     // Kept rows fill the stage from the front, and the rest from the back.
     const auto valid = Tiling::below(filled);
