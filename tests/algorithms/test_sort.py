@@ -220,26 +220,63 @@ def test_any_set_of_digits_may_be_constant(pool, mask):
             assert_same(pa.to_host(pa.sort_by_key(*both, out=out)), (keys[order], order.astype("u4")))
 
 
-@pytest.mark.parametrize("dtype", ["u8", "f8"])
-def test_wide_keys_that_tie_on_their_top_digits(pool, dtype):
+@pytest.mark.parametrize("low_values", [3, 5000], ids=["crowded", "spread"])
+@pytest.mark.parametrize("dtype", ["u8", "f8", "i4", "f4"])
+def test_keys_that_tie_on_their_top_digits(pool, dtype, low_values):
     """Runs of every length class, among enough distinct keys that the low digits are left for later."""
-    rng = np.random.default_rng(3)
-    n = max(most_resident() + 1000, 2_500_000)
-    lengths = [*LENGTH_CLASSES, *[2, 3] * 300, 8000]
-    prefixes = rng.integers(0, 2**32, n, "u8")
-    prefixes[: sum(lengths)] = np.repeat(rng.integers(0, 2**32, len(lengths), "u8"), lengths)
-    prefixes[-4:] = 0, 0, 2**32 - 1, 2**32 - 1
-    keys = rng.permutation(prefixes << np.uint64(32) | rng.choice(rng.integers(0, 2**32, 5000, "u8"), n)).view(dtype)
+    rng, word = np.random.default_rng(3), np.dtype(f"u{dtype[1]}")
+    n, low_bits = 2_500_000, 8 * word.itemsize - 16
+    lengths = [*LENGTH_CLASSES, 8000, 13_000, 6200, 6200]
+    chosen = [*rng.choice(np.arange(2, 2**16 - 1), len(lengths) - 3, replace=False), 2**16 - 1, 0, 1]
+    prefixes = rng.choice(np.setdiff1d(np.arange(2**16), chosen), n).astype(word)
+    prefixes[: sum(lengths)] = np.repeat(chosen, lengths)
+    low = rng.choice([0, 2**low_bits - 1, *rng.integers(0, 2**low_bits, low_values)], n).astype(word)
+    keys = rng.permutation(prefixes << low_bits | low).view(dtype)
     order = order_of(keys)
-    result = pa.sort_by_key(pa.asarray(keys), pa.arange(n, dtype="u4"))
-    assert_same(pa.to_host(result), (keys[order], order.astype("u4")))
-    assert_same(pa.to_host(pa.argsort(pa.asarray(keys), descending=True)), order_of(keys, True))
+    both = pa.asarray(keys), pa.arange(n, dtype="u4")
+    assert_same(pa.to_host(pa.argsort(both[0], descending=True)), order_of(keys, True))
+    assert_same(pa.to_host(pa.sort(both[0])), keys[order])
+    for out in (None, both):
+        assert_same(pa.to_host(pa.sort_by_key(*both, out=out)), (keys[order], order.astype("u4")))
 
 
-@pytest.mark.parametrize("prefixes", [300, 30_000])
-def test_wide_keys_that_share_prefixes(pool, prefixes):
-    rng, n = np.random.default_rng(5), most_resident() + 1000
-    keys = rng.choice(rng.integers(0, 2**32, prefixes, "u8"), n) << np.uint64(32) | rng.integers(0, 2**32, n, "u8")
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, n: rng.integers(0, 2**32, n, "u4"),
+        lambda rng, n: np.sort(rng.integers(-(2**63), 2**63, n))[::-1].copy(),
+        lambda rng, n: rng.choice(rng.integers(0, 2**32, n // 20, "u4"), n),
+        lambda rng, n: rng.choice(rng.integers(0, 2**64, n // 200, "u8"), n),
+        lambda rng, n: rng.integers(0, 2**20, n) << 32 | rng.integers(0, 2**20, n),
+        lambda rng, n: np.where(rng.random(n) < 0.01, -1, rng.integers(0, 2**31, n, "i4")),
+        lambda rng, n: rng.standard_normal(n),
+    ],
+    ids=["uniform", "reversed", "repeated", "much repeated", "two fields", "a sentinel", "normal"],
+)
+def test_large_sorts_of_usual_keys(pool, draw):
+    rng, n = np.random.default_rng(6), most_resident() + 200_001
+    keys, values = draw(rng, n), (data.anything(rng, n, "u1"), data.anything(rng, n, "f8"))
+    vectors = vector_of((keys, *values), n + 77)
+    for given in (on_device((keys, *values)), tuple(vectors)):
+        assert_same(pa.to_host(pa.sort_by_key(given[0], given[1:])), pairs_sorted(keys, values))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_promise_of_many_bits(pool, descending):
+    keys = np.random.default_rng(7).integers(0, 2**40, most_resident() + 1000)
+    assert_same(
+        pa.to_host(pa.sort(pa.asarray(keys), bits=40, descending=descending)), keys_sorted(keys, None, descending)
+    )
+    keys[::1000] += 2**50
+    with pytest.raises(pa.DeviceFault, match="bits=40"):
+        pa.to_host(pa.sort(pa.asarray(keys), bits=40, descending=descending))
+
+
+@pytest.mark.parametrize("prefixes", [100, 300, 30_000])
+@pytest.mark.parametrize("dtype", ["u4", "u8"])
+def test_keys_that_share_prefixes(pool, dtype, prefixes):
+    rng, n, half = np.random.default_rng(5), most_resident() + 1000, 4 * int(dtype[1])
+    keys = rng.choice(rng.integers(0, 2**half, prefixes, dtype), n) << half | rng.integers(0, 2**half, n, dtype)
     assert_same(pa.to_host(pa.sort(pa.asarray(keys))), np.sort(keys))
 
 

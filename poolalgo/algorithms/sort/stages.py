@@ -38,7 +38,7 @@ SWEEP_STATIC_SHARED = 2 << 10
 COUNT_THREADS = 1024
 COUNT_BLOCKS_PER_SM = 2
 COUNT_BYTES = 32  # Of keys, that each thread loads at a time.
-TIE_DIGITS = 4  # The most low digits of a wide key that are sorted only among ties.
+MIN_SWEPT_DIGITS = 2  # The top ones. The others may be sorted only among ties, if there are at least as many.
 
 _CONTROL_WORDS = 8
 _MAX_PAYLOAD = 5
@@ -143,7 +143,8 @@ class _Stages:
     def lists(self, control: Column, longest: int, digits: int, flat: bool = False) -> tuple[Argument, int, int]:
         """Room for the runs, of at most `longest` rows, that no warp can sort; and the most jobs and tiles."""
         plan, for_a_block = self.plan, TILE_THREADS * self.block_items
-        listed = 0 if flat or longest <= 32 * WARP_ITEMS[-1] else self.capacity // (32 * WARP_ITEMS[-1] + 1)
+        for_a_warp = 32 * WARP_ITEMS[-1]
+        listed = 0 if self.sort.segments is None or longest <= for_a_warp else self.capacity // (for_a_warp + 1)
         jobs = 1 if flat else self.capacity // (for_a_block + 1) if longest > for_a_block else 0
         tiles = jobs and self.capacity // self.sweep_tile + jobs
         sizes = {"for_blocks": 2 * listed, "jobs": 4 * jobs, "job_of_tile": 0 if flat else tiles}
@@ -191,9 +192,14 @@ class _Stages:
         )
 
     def flat_sweeps(self, least: int) -> None:
-        """Wide keys nearly always differ in their top digits, so the low ones are sorted only where those tie."""
+        """The top digits often leave only short runs of ties, which one more launch sorts by all the others.
+
+        That takes some launches that mostly have nothing to do, for too little gain if the keys are narrow and in a
+        Vector, which may be far from full.
+        """
         plan, sort = self.plan, self.sort
-        may_cut = sort.digits >= TIE_DIGITS + 2
+        may_cut = sort.digits >= 2 * MIN_SWEPT_DIGITS + bool(sort.items.counts)
+        tie_digits = (sort.digits - MIN_SWEPT_DIGITS) * may_cut
         controls = plan.scratch(np.uint64, (2, _CONTROL_WORDS))
         columns = self._with_keys()
         spare = self._spare(columns)
@@ -201,16 +207,18 @@ class _Stages:
             lists, jobs, tiles = self.lists(controls, self.capacity, sort.digits, flat=True)
             launch = plan.kernel("sort/routes.cuh", "start_flat_sort", 1, 32)
             launch(count=sort.items, least=least, controls=2, lists=lists)
-            self._sweeps(lists, jobs, tiles, sort.digits, columns, spare, may_cut)
+            self._sweeps(lists, jobs, tiles, sort.digits, columns, spare, tie_digits)
         if may_cut:
             columns = [Move(target, target) for _, target in columns]
-            keys = self.keys(columns[0].target)
-            lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, TIE_DIGITS)
-            swept = Argument("sort_control*", (controls.address,))
-            launch = self._by_warps("sort_ties", self.capacity // 256, WARP_ITEMS[-1])
-            launch(count=sort.items, swept=swept, keys=keys, rows=self.payload(columns), lists=lists)
-            self._by_blocks(keys, self.payload(columns, not is_float(sort.key.dtype)), lists, self.capacity)
-            self._sweeps(lists, jobs, tiles, TIE_DIGITS, columns, spare)
+            lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, tie_digits)
+            self._by_blocks("sort/ties.cuh", "sort_ties", self.capacity)(
+                count=sort.items,
+                swept=Argument("sort_control*", (controls.address,)),
+                keys=self.keys(columns[0].target),
+                rows=self.payload(columns[self.key_out is None :], self.restores_key),
+                lists=lists,
+            )
+            self._sweeps(lists, jobs, tiles, tie_digits, columns, spare)
 
     # Segmented sorts
 
@@ -229,26 +237,23 @@ class _Stages:
         lists, jobs, tiles = self.lists(control, longest, sort.digits)
         items = WARP_ITEMS[longest > 32 * WARP_ITEMS[0]]
         warps = max(segments.capacity, self.capacity // 1024 * (segments.width is None))
-        launch = self._by_warps("sort_segments", warps, items)
+        min_blocks_per_sm = 4 if items == WARP_ITEMS[0] else 2
+        grid, tuning = plan.grid(warps, WARPS, min_blocks_per_sm), [WARPS, items]
+        launch = plan.kernel("sort/segmented.cuh", "sort_segments", grid, 32 * WARPS, tuning, min_blocks_per_sm)
         launch(split=segments, keys=keys, rows=self.payload(self.columns), lists=lists)
         if longest > 32 * items and (segments.width is None or not jobs):
-            self._by_blocks(keys, self.payload(self.columns, self.restores_key), lists, longest)
+            launch = self._by_blocks("sort/segmented.cuh", "sort_listed", longest)
+            launch(keys=keys, rows=self.payload(self.columns, self.restores_key), lists=lists)
         if jobs:
             columns = self._with_keys()
             self._sweeps(lists, jobs, tiles, sort.digits, columns, self._spare(columns))
 
     # Stages
 
-    def _by_warps(self, function: str, warps: int, items: int) -> Callable[..., None]:
-        min_blocks_per_sm = 4 if items == WARP_ITEMS[0] else 2
-        grid = self.plan.grid(warps, WARPS, min_blocks_per_sm)
-        return self.plan.kernel("sort/segmented.cuh", function, grid, 32 * WARPS, [WARPS, items], min_blocks_per_sm)
-
-    def _by_blocks(self, keys: Argument, payload: Argument, lists: Argument, longest: int) -> None:
+    def _by_blocks(self, header: str, function: str, longest: int) -> Callable[..., None]:
         grid = self.plan.grid(self.capacity, 32 * WARP_ITEMS[-1], 2)
         shared = min(-(-longest // TILE_THREADS), self.block_items) * TILE_THREADS * self.staged_bytes
-        launch = self.plan.kernel("sort/segmented.cuh", "sort_listed", grid, TILE_THREADS, [BLOCK_ITEMS], 2, shared)
-        launch(keys=keys, rows=payload, lists=lists)
+        return self.plan.kernel(header, function, grid, TILE_THREADS, [BLOCK_ITEMS], 2, shared)
 
     def _with_keys(self) -> list[Move]:
         """Passes move the keys, whether the caller wants them or not."""
@@ -268,7 +273,7 @@ class _Stages:
         digits: int,
         columns: Sequence[Move],
         spare: Sequence[Column],
-        may_cut: bool = False,
+        tie_digits: int = 0,
     ) -> None:
         plan, sort = self.plan, self.sort
         lookback = plan.scratch(np.uint32 if self.capacity < 2**30 else np.uint64, (tiles, RADIX))
@@ -278,7 +283,7 @@ class _Stages:
         launch(keys=keys, lists=lists, lookback=lookback.raw, row_bytes=lookback.row_bytes)
         in_place = any(move.is_in_place for move in columns) + all(move.is_in_place for move in columns)
         launch = plan.kernel("sort/routes.cuh", "route_jobs", plan.grid(jobs, 1, 4), 256)
-        launch(keys=keys, lists=lists, in_place=in_place, may_cut=may_cut)
+        launch(keys=keys, lists=lists, in_place=in_place, tie_digits=tie_digits)
 
         kind = f"columns<{', '.join(f'u{8 * column.row_bytes}' for column in spare)}>"
         sides: Any = {"input": [move.source for move in columns], "output": [move.target for move in columns]}

@@ -20,9 +20,9 @@ POOLALGO_DEVICE u32 lanes_with(u32 digit) {
   return same;
 }
 
-struct tile_storage {
+struct alignas(16) tile_storage {
   u32 counters[tile_warps][radix];
-  u32 sums[radix / 32];
+  u32 sums[tile_warps];
   u64 varying[tile_warps];
 };
 

@@ -24,8 +24,8 @@ struct sort_control {
   u64 jobs_and_tiles;  // In one word, so that one atomic gives a job its place and its tiles.
   u32 for_blocks, block_ticket;
   u32 steps;
-  u32 cut;  // Digits below this one were left for `sort_ties`.
-  u32 bad_offsets;
+  u32 cut;            // Digits below this one were left for `sort_ties`.
+  u32 has_bad_input;  // Offsets out of order, or a key with more bits than were promised.
   u32 tickets[9];
 
   POOLALGO_DEVICE u32 jobs() const { return jobs_and_tiles >> 32; }

@@ -62,11 +62,11 @@ struct any_keys {
     return radix_key[0];
   }
 
-  // `used` has every bit that some key has.
-  POOLALGO_DEVICE void check_promise(u64 used) const {
-    if (promised_bits < 8 * size && used >> promised_bits != 0) {
-      faults.note(fault::bits, 64 - __clzll(used), promised_bits);
-    }
+  // `used` has every bit that some key has. Returns whether the promise is kept.
+  POOLALGO_DEVICE bool check_promise(u64 used) const {
+    const bool is_kept = promised_bits >= 8 * size || used >> promised_bits == 0;
+    if (!is_kept) faults.note(fault::bits, 64 - __clzll(used), promised_bits);
+    return is_kept;
   }
 };
 

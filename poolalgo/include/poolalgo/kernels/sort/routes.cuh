@@ -1,6 +1,7 @@
 // Before the device-wide passes: count every digit of each job, and choose the passes that it needs.
 #pragma once
 
+#include <poolalgo/kernels/repeats.cuh>
 #include <poolalgo/kernels/sort/lists.cuh>
 
 namespace poolalgo::detail {
@@ -52,56 +53,36 @@ POOLALGO_DEVICE void count_digits(const any_keys<RadixKey>& keys, const sort_lis
     }
     tile = job.first_tile + divide_up<u32>(end, lists.tile);
   }
-  keys.check_promise(used);
+  if (!keys.check_promise(used)) lists.control->has_bad_input = 1;
 }
 
-// The highest digit, of at most 4, from which up the keys nearly all differ, going by the chance that two keys agree
-// in each digit; 0 unless that saves three passes.
-POOLALGO_DEVICE int choose_cut(const f32 (&agreement)[8], u32 varying_digits, u32 n) {
+// The highest digit from which up at most `longest` keys tie, going by the chance that two keys agree in each digit; 0
+// unless that saves two passes.
+POOLALGO_DEVICE int choose_cut(const f32 (&agreement)[8], u32 varying_digits, u32 n, int highest, u32 longest) {
   f32 ties = n;
-  for (int digit = 7; digit >= 3; --digit) {
+  for (int digit = 7; digit >= 2; --digit) {
     ties *= agreement[digit];
-    if (digit <= 4 && ties < 0.5f) return __popc(varying_digits & ((1u << digit) - 1)) >= 3 ? digit : 0;
+    if (digit <= highest && ties <= longest) return __popc(varying_digits & ((1u << digit) - 1)) >= 2 ? digit : 0;
   }
   return 0;
 }
 
 // Digits that look random one by one can still go together, as in keys that share some thousands of prefixes. The
-// block looks for equal prefixes in a sample: long ties cost more to sort than the passes that a cut saves.
-template <int Threads>
-POOLALGO_DEVICE bool has_long_ties(const any_keys<u64>& keys, u32 n, int cut) {
-  constexpr u32 samples = 8192, slots = 11264, own = samples / Threads, long_tie = 64;
-  constexpr u64 golden = 0x9e3779b97f4a7c15ull;
-  __shared__ u32 seen[slots], repeats;
-  const auto scramble = [](u64 x) { return u32((x * golden ^ x * golden >> 29) * golden >> 32); };
-  if (threadIdx.x == 0) repeats = 0;
-
-  // Each sample leaves part of its hash and its number in a slot. Those that find the same hash there from another
-  // sample are repeats. Where two hashes share a slot one loses, so about seven in ten repeats are found.
+// block looks for equal prefixes in a sample: ties of over `longest` cost more to sort than a cut saves.
+template <int Threads, class RadixKey>
+POOLALGO_DEVICE bool has_long_ties(const any_keys<RadixKey>& keys, u32 n, int cut, u32 longest) {
+  constexpr u32 own = 2048 / Threads;
   const u32 stride = n / (2 * own) + __umulhi(scramble(threadIdx.x + 1), n / (2 * own));
-  u64 radix_keys[own];
-  keys.load(radix_keys, __umulhi(scramble(threadIdx.x + 1 + Threads), n - (own - 1) * stride), stride, n);
-  u32 hashes[own];
-  const auto mark = [&](u32 u) { return hashes[u] * samples + u * Threads + threadIdx.x; };
-#pragma unroll
-  for (u32 u = 0; u < own; ++u) {
-    hashes[u] = scramble(radix_keys[u] >> 8 * cut);
-    atomicExch(&seen[__umulhi(hashes[u], slots)], mark(u));
-  }
-  __syncthreads();
-  u32 found = 0;
-#pragma unroll
-  for (u32 u = 0; u < own; ++u) found += (seen[__umulhi(hashes[u], slots)] ^ mark(u)) - 1 < samples - 1;
-  atomicAdd(&repeats, found);
-  __syncthreads();
-  // With ties of length t, about samples^2 / 2 * t / n pairs agree; but there cannot be more repeats than samples.
-  return repeats > smaller<u64>(u64(samples) * samples / 2 * long_tie / n, samples / 4) * 7 / 10;
+  RadixKey prefixes[own];
+  keys.load(prefixes, __umulhi(scramble(threadIdx.x + 1 + Threads), n - (own - 1) * stride), stride, n);
+  for (RadixKey& prefix : prefixes) prefix >>= 8 * cut;
+  return has_fewer_values<Threads>(prefixes, f32(n) / longest);
 }
 
 // A block for each job and a warp for each digit. The counts become the places where each digit's rows start.
-// `in_place` is 1 if some columns are sorted in place and 2 if all are.
+// `in_place` is 1 if some columns are sorted in place and 2 if all are. At most `tie_digits` are left to `sort_ties`.
 template <class RadixKey>
-POOLALGO_DEVICE void route_jobs(const any_keys<RadixKey>& keys, const sort_lists& lists, i64 in_place, i64 may_cut) {
+POOLALGO_DEVICE void route_jobs(const any_keys<RadixKey>& keys, const sort_lists& lists, i64 in_place, i64 tie_digits) {
   __shared__ f32 agreement[8];
   __shared__ bool varies[8];
   const u32 digit = threadIdx.x / 32;
@@ -137,13 +118,11 @@ POOLALGO_DEVICE void route_jobs(const any_keys<RadixKey>& keys, const sort_lists
       varying_digits |= varies[d] << d;
       job.crowded |= (agreement[d] > crowded_agreement) << d;
     }
-    int cut = 0;
-    if constexpr (sizeof(RadixKey) == 8) {
-      if (may_cut) cut = choose_cut(agreement, varying_digits, job.length);
-      if (cut != 0 && has_long_ties<8 * 32>(keys, job.length, cut)) cut = 0;
-    }
+    int cut = choose_cut(agreement, varying_digits, job.length, tie_digits, lists.max_for_a_block / 2);
+    if (lists.control->has_bad_input) cut = 0;  // The passes will not leave the top digits in order.
+    if (cut != 0 && has_long_ties<8 * 32>(keys, job.length, cut, lists.max_for_a_block * 3 / 4)) cut = 0;
     if (threadIdx.x != 0) continue;
-    if (may_cut) lists.control->cut = cut;
+    if (cut != 0) lists.control->cut = cut;
     for (int d = cut; d < 8; ++d) {
       if (varies[d]) job.digits |= d << 3 * job.passes++;
     }
