@@ -22,10 +22,11 @@ from poolalgo.planning import computed
 from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
-THREADS = 512
+THREADS = 1024
 ITEMS = 4
-HEAP_BYTES = 32768
-BLOCKS_PER_SM = {4: 3, 8: 2}  # By a key's bytes.
+HEAP_BYTES = 128 << 10
+LEAF_BYTES = 32
+BLOCKS_PER_SM = 1
 
 
 def searchsorted(
@@ -78,11 +79,15 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, descending
 
     among, wanted = (common.of(plan, table) for table in (keys, plan.readable(queries, rows)))
     among, wanted = (table.with_columns([column.flat for column in table]) for table in (among, wanted))
-    levels = 0 if lead else (HEAP_BYTES // max(key_bytes(among), 4)).bit_length() - 1
-    width, min_blocks_per_sm = math.prod(shape[1:]), BLOCKS_PER_SM.get(max(key_bytes(among), 4), 1)
-    grid = plan.grid(rows.capacity * width, THREADS * ITEMS, min_blocks_per_sm)
-    tuning: list[int | str] = [ITEMS, levels, side == "right", "u32" if among.shape[0] < 2**32 else "u64"]
-    plan.kernel("searchsorted.cuh", "searchsorted", grid, THREADS, tuning, min_blocks_per_sm)(
+    size_of_key = max(key_bytes(among), 4)
+    leaf = 1 if lead else 1 << (max(LEAF_BYTES // size_of_key, 1).bit_length() - 1)
+    levels = 0 if lead else (min(HEAP_BYTES, plan.shared_bytes) // size_of_key).bit_length() - 1
+    width = math.prod(shape[1:])
+    grid = plan.grid(rows.capacity * width, THREADS * ITEMS, BLOCKS_PER_SM)
+    shared = min(size_of_key << levels, 2 * size_of_key * (min(size // leaf, rows.capacity * width // grid) + 1))
+    tuning: list[int | str] = [ITEMS, leaf, side == "right", "u32" if among.shape[0] < 2**32 else "u64"]
+    plan.kernel("searchsorted.cuh", "searchsorted", grid, THREADS, tuning, BLOCKS_PER_SM, shared)(
+        max_levels=levels,
         sorted_rows=Length(size) if lead else keys.length,
         sorted=computed.reader(among.bits),
         rows=rows,

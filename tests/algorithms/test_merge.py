@@ -140,12 +140,22 @@ def test_merging_into_one_side(pool):
     assert_same(pa.to_host(kept), np.sort(np.concatenate([a, b, b]))[: 3 * TILE])
 
 
-@pytest.mark.parametrize("size", [0, 1, 2, 3, 1000, 8191, 8192, 8193, 50_001])
+@pytest.mark.parametrize("size", [0, 1, 2, 3, 4, 5, 8, 9, 1000, 8191, 8192, 8193, 50_001])
 def test_searching_tables_of_any_size(pool, size):
     keys, queries = np.arange(size, dtype="i4") // 2 * 2, np.arange(-2, max(size, 100_000), dtype="i4")
     for side in ("left", "right"):
         found = pa.searchsorted(*on_device((keys, queries)), side=side)
         assert_same(pa.to_host(found), np.searchsorted(keys, queries, side))
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f8", "u2"])
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_searching_a_large_table_at_any_address(pool, dtype, skipped):
+    """There are enough queries to pay for every level that shared memory holds."""
+    rng = np.random.default_rng(1)
+    keys, queries = np.sort(rng.integers(0, 2**24, 700_003).astype(dtype)), np.arange(-5, 2**24 + 5, 3).astype(dtype)
+    found = pa.searchsorted(pa.asarray(keys)[skipped:], pa.asarray(queries))
+    assert_same(pa.to_host(found), np.searchsorted(keys[skipped:], queries))
 
 
 def test_searching_tuples(pool):
