@@ -43,11 +43,16 @@ POOLALGO_DEVICE void group_minima(const key_rows& shape, i64 shift, const Bits* 
   if (grid_thread() == 0) groups.commit(divide_up<i64>(width, Group));
   if (width % Group == 0) width *= rows, rows = 1;  // No group straddles rows, which saves a division.
   const i64 per_row = divide_up<i64>(width, Group) * lanes, pieces = rows * per_row;
+  const bool is_aligned = reinterpret_cast<u64>(keys) % sizeof(piece) == 0;
 
   for (i64 base = blockIdx.x * i64(blockDim.x * Unroll); base < pieces; base += grid_threads() * Unroll) {
     piece held[Unroll];
+    const bool is_plain = rows == 1 && is_aligned && (base + blockDim.x * Unroll) * size <= width;
 #pragma unroll
-    for (int u = 0; u < Unroll; ++u) {
+    for (int u = 0; u < Unroll && is_plain; ++u)
+      held[u] = (reinterpret_cast<const piece*>(keys) + base)[u * blockDim.x + threadIdx.x];
+#pragma unroll
+    for (int u = 0; u < Unroll && !is_plain; ++u) {
       const i64 p = smaller(base + u * blockDim.x + threadIdx.x, pieces - 1), row = rows == 1 ? 0 : p / per_row;
       const i64 start = (p - row * per_row) * size;
       const Bits* const from = keys + row * width + start;
@@ -72,7 +77,7 @@ POOLALGO_DEVICE void group_minima(const key_rows& shape, i64 shift, const Bits* 
   }
 }
 
-// Sums over a block, at one barrier each.
+// Sums and minima over a block, at one barrier each.
 template <int Threads>
 struct block_counter {
   u32 (*totals)[32];  // Two rows, used in turn, so that a slow warp can still read the last sum.
@@ -94,21 +99,29 @@ struct block_counter {
       return sum_of_warp(value);
     }
   }
+
+  POOLALGO_DEVICE u32 least(u32 value) {
+    turn ^= 1;
+    if (value = min_of_warp(value); lane_index() == 0) totals[turn][threadIdx.x / 32] = value;
+    __syncthreads();
+    return min_of_warp(totals[turn][lane_index() % (Threads / 32)]);
+  }
 };
 
 // Calls keep(u, slot) for the `wanted` least of the block's radix keys, which each warp holds striped. Among equal ones
-// the first are kept, and slots follow the same order.
-template <int Bits, int Threads, int Items, class RadixKey, class Keep>
-POOLALGO_DEVICE void keep_least(const RadixKey (&radix_keys)[Items], u32 wanted, block_counter<Threads>& counter,
-                                Keep keep) {
-  RadixKey bound = 0;  // Bit by bit, the greatest with at most `wanted` radix keys below it.
-  for (RadixKey bit = RadixKey(1) << (Bits - 1); bit != 0; bit >>= 1) {
+// the first are kept, and slots follow the same order. It bisects for the last of them between `bound` and `upper`, and
+// returns a radix key that none of them exceeds.
+template <int Threads, int Items, class RadixKey, class Keep>
+POOLALGO_DEVICE RadixKey keep_least(const RadixKey (&radix_keys)[Items], u32 wanted, RadixKey bound, RadixKey upper,
+                                    block_counter<Threads>& counter, Keep keep) {
+  while (bound < upper) {  // At most `wanted` are below `bound`, and at least as many are not above `upper`.
+    const RadixKey middle = upper - (upper - bound) / 2;
     u32 below = 0;
 #pragma unroll
-    for (int u = 0; u < Items; ++u) below += radix_keys[u] < (bound | bit);
+    for (int u = 0; u < Items; ++u) below += radix_keys[u] < middle;
     below = counter.sum(below);
-    if (below <= wanted) bound |= bit;
-    if (below == wanted) break;
+    if (below <= wanted) bound = middle;
+    if (below >= wanted) upper = middle - 1;
   }
 
   static_assert(Threads * Items < 1 << 16, "two counts share a word");
@@ -128,6 +141,7 @@ POOLALGO_DEVICE void keep_least(const RadixKey (&radix_keys)[Items], u32 wanted,
     less_before += __popc(less);
     equal_before += __popc(equal);
   }
+  return bound;
 }
 
 // A bitonic network with all comparisons in one direction, so that it needs no padding to a power of two.
@@ -173,6 +187,7 @@ POOLALGO_DEVICE void top_k(const key_rows& shape, columns<Bits> keys, Order orde
 
   for (i64 row = blockIdx.x; row < rows; row += gridDim.x) {
     int kept = 0;
+    RadixKey lower = 0, upper = 0;
     for (int level = tree.levels; level >= 0; --level) {
       const i64 nodes = shape.nodes(level * shift);
       const Bits* const from = (level == 0 ? keys.pointers.first : tree.minima[level - 1]) + row * nodes;
@@ -192,8 +207,20 @@ POOLALGO_DEVICE void top_k(const key_rows& shape, columns<Bits> keys, Order orde
 #pragma unroll
       for (int u = 0; u < Items; ++u) radix_keys[u] = level == 0 ? order(Bits(radix_keys[u])) : radix_keys[u];
 
+      // The least key is on every level, and k nodes have k children that are no greater than they are.
+      if (kept < k) {
+        constexpr int low_bits = 8 * sizeof(RadixKey) - 32;
+        RadixKey least = ~RadixKey(0), greatest = 0;
+#pragma unroll
+        for (int u = 0; u < Items; ++u) {
+          least = smaller(least, radix_keys[u]);
+          if (position(first + 32 * u) < nodes) greatest = larger(greatest, radix_keys[u]);
+        }
+        lower = RadixKey(counter.least(least >> low_bits)) << low_bits;
+        upper = ~(RadixKey(counter.least(~greatest >> low_bits)) << low_bits);
+      }
       const int wanted = smaller<i64>(k, nodes);
-      keep_least<8 * sizeof(Bits)>(radix_keys, wanted, counter, [&](int u, int slot) {
+      upper = keep_least(radix_keys, wanted, lower, upper, counter, [&](int u, int slot) {
         kept_words[level % 2 * k + slot] = position(first + 32 * u);
         kept_radix_keys[slot] = radix_keys[u];
       });
