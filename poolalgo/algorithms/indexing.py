@@ -28,6 +28,10 @@ MAX_BLOCKS_PER_SM = 64  # For a Vector. Blocks that do not loop stay closer toge
 COMBINE_MAX_BLOCKS_PER_SM = 8
 COMBINE_SLOTS = 1024
 MAX_FUSED_COLUMNS = 4
+WINDOW_SHARE = 0.65  # Of the L2 cache.
+MIN_WINDOWS = 4  # With fewer, the cache copes alone.
+MAX_WINDOWS = 12  # More would read the indices too often.
+WINDOW_ITEMS = 8
 
 _FIRST_AXIS = struct("first_axis", unused=0)
 
@@ -96,12 +100,20 @@ def take_values(call: Call, values: Any, columns: int) -> None:
 class Indices:
     """Checked indices below `limit`, and the launches that go through them. `lines` is as in `index_list` in C++."""
 
-    def __init__(self, plan: Plan, rows: Length, column: Column, limit: Length, lines: Argument = _FIRST_AXIS) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        rows: Length,
+        column: Column,
+        limit: Length,
+        lines: Argument = _FIRST_AXIS,
+        reader: Callable[[Table], Argument] = computed.reader,
+    ) -> None:
         self._plan, self._is_counted = plan, bool(rows.counts)
         per_row = math.prod(column.row_shape)
         self._most = rows.capacity * per_row
         items = plan.readable(Table("indices", (column.flat.bits,), rows), rows)
-        members: dict[str, Any] = {"items": computed.reader(items), "sign_bit": sign_bit(column.dtype), "limit": limit}
+        members: dict[str, Any] = {"items": reader(items), "sign_bit": sign_bit(column.dtype), "limit": limit}
         members |= {"lines": lines, "faults": plan.faults()}
         self.argument = struct("index_list<{items}, {lines}>", rows=rows, per_row=per_row, **members)
 
@@ -166,10 +178,10 @@ def check_values(values: tuple[Any, ...], out: Table) -> None:
             check_cast(out.name, source.dtype, target.dtype)
 
 
-def _begin_scatter(plan: Plan, out: Table, indices: Table, values: tuple[Any, ...]) -> tuple[Length, Indices, Table]:
-    """Check the arguments. Returns the number of indices, those, and a result that starts as what `out` holds."""
+def _begin_scatter(plan: Plan, out: Table, indices: Table, values: tuple[Any, ...]) -> tuple[Length, Table]:
+    """Check the arguments. Returns the number of indices, and a result that starts as what `out` holds."""
     out.require_rows()
-    column = indices.single(kinds="iu")
+    indices.single(kinds="iu")
     check_values(values, out)
     for source, target in zip(values[0].require_rows(), out, strict=True) if isinstance(values[0], Table) else ():
         if source.row_shape != target.row_shape:
@@ -177,7 +189,7 @@ def _begin_scatter(plan: Plan, out: Table, indices: Table, values: tuple[Any, ..
     rows = plan.rows(indices, *values)
     result = plan.result(out.form, out.length, over=out)
     moves.move_table(plan, out.length, out, result)
-    return rows, Indices(plan, rows, column, out.length), result
+    return rows, result
 
 
 def _sources(plan: Plan, rows: Length, values: tuple[Any, ...], dtypes: tuple[DType, ...]) -> list[Any]:
@@ -209,9 +221,40 @@ def plan_scatter(plan: Plan, rows: Length, places: Indices, values: tuple[Any, .
     places.move("scatter", result.with_columns(sources), result, winners=winners)
 
 
+def _windows(plan: Plan, rows: Length, indices: Table, values: Any, result: Table) -> int:
+    """How many a scatter may take, as in scatter_windows.cuh. 0 unless stored items fill at least half of an array."""
+    if not isinstance(values, Table) or len(result.columns) > 1 or rows.counts or result.length.counts:
+        return 0
+    (source,), (target,), (at,) = values, result, indices
+    if source.is_computed or at.is_computed or source.dtype != target.dtype or target.row_shape or not result.is_narrow:
+        return 0
+    windows = -(-target.capacity * target.row_bytes // int(WINDOW_SHARE * plan.cache_bytes))
+    return int(windows) if MIN_WINDOWS <= windows <= MAX_WINDOWS and 2 * rows.capacity >= target.capacity else 0
+
+
+def _streamed(table: Table) -> Argument:
+    (column,) = table.bits
+    return struct(f"streamed<u{8 * column.row_bytes}>", data=column)
+
+
+def _scatter_in_windows(plan: Plan, windows: int, rows: Length, indices: Table, values: Table, result: Table) -> None:
+    (at,), (out,), is_spread = indices, result.bits, plan.scratch("u4", 1)
+    launch = plan.kernel("scatter_windows.cuh", "sample_spread", 1, 1024, [1024])
+    sizes = {"item_bytes": out.row_bytes, "cache_bytes": plan.cache_bytes}
+    launch(indices=at.bits, n=rows.capacity, **sizes, is_spread=is_spread)
+    places, size = Indices(plan, rows, at, result.length, reader=_streamed), -(-out.capacity // windows)
+    grid = plan.grid(rows.capacity, THREADS * WINDOW_ITEMS, MAX_BLOCKS_PER_SM)
+    launch = plan.kernel("scatter_windows.cuh", "scatter_window", grid, THREADS, [WINDOW_ITEMS], MIN_BLOCKS_PER_SM)
+    for window in range(windows):
+        launch(indices=places, is_spread=is_spread, first=window * size, size=size, values=_streamed(values), out=out)
+
+
 def _scatter(plan: Plan, out: Table, indices: Table, *values: Any) -> HostVersion:
-    rows, places, result = _begin_scatter(plan, out, indices, values)
-    plan_scatter(plan, rows, places, values, result)
+    rows, result = _begin_scatter(plan, out, indices, values)
+    if windows := _windows(plan, rows, indices, values[0], result):
+        _scatter_in_windows(plan, windows, rows, indices, values[0], result)
+    else:
+        plan_scatter(plan, rows, Indices(plan, rows, indices.columns[0], out.length), values, result)
 
     def on_host(note: Note, out: Any, indices: Any, *values: Any) -> Any:
         columns = []
@@ -230,7 +273,8 @@ def _working_dtype(dtype: DType, name: str | None) -> DType:
 def _combine(plan: Plan, out: Table, indices: Table, *operands: Any) -> HostVersion:
     count, name = len(out.columns), operands[-1]
     values, functions = operands[: -1 - count], operands[-1 - count : -1]
-    rows, places, result = _begin_scatter(plan, out, indices, values)
+    rows, result = _begin_scatter(plan, out, indices, values)
+    places = Indices(plan, rows, indices.columns[0], out.length)
     dtypes = tuple(_working_dtype(dtype, name) for dtype in result.dtypes)
     sources = _sources(plan, rows, values, dtypes)
     for source, column, dtype, function in zip(sources, result, dtypes, functions, strict=True):

@@ -74,6 +74,7 @@ class Backend(abc.ABC):
     default_stream: StreamState
     multiprocessors: int
     shared_bytes: int  # The most shared memory that a block can have.
+    cache_bytes: int  # Of the L2 cache.
     total_memory: int
     describe: Callable[[Array], tuple[int, DType, Shape, Shape, int | str]]  # Address, dtype, shape, strides, device.
     address_of: Callable[[Array], int]

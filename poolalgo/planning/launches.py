@@ -74,7 +74,7 @@ class Launches:
         self.name = name
         self.sizes = sizes
         self.multiprocessors = backend.multiprocessors
-        self.shared_bytes = backend.shared_bytes
+        self.shared_bytes, self.cache_bytes = backend.shared_bytes, backend.cache_bytes
         self.fault_slots = slice(arguments, arguments + 4)
         self.may_fault = False  # Only then does a call say where its faults go.
         self._log = record, loop, site, turn = tuple(map(Ref, range(arguments, arguments + 4)))

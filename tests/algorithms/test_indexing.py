@@ -1,8 +1,11 @@
+from unittest import mock
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import poolalgo as pa
+from poolalgo.algorithms import indexing
 from tests.algorithms import data
 from tests.algorithms.shared import Case, each, leaves, shared_checks
 from tests.support import assert_same, on_device, vector_of
@@ -121,6 +124,23 @@ def test_a_bad_index_is_a_fault_and_scatters_nothing(pool, bad, shape, op):
     with pytest.raises(pa.DeviceFault, match=f"scatter: index {bad} "):
         pa.to_host(guarded)
     assert (pa.to_host(guarded).T == [0, 7, 0, 0, 7, 0]).all()
+
+
+@pytest.mark.parametrize("is_spread", [True, False])
+@pytest.mark.parametrize(("dtype", "index_dtype"), [("f4", "i8"), ("u1", "i4"), ("f2", "u4"), ("i8", "u2")])
+def test_a_scatter_that_outgrows_the_cache(pool, monkeypatch, dtype, index_dtype, is_spread):
+    monkeypatch.setattr(pool._core.backend, "cache_bytes", 64 << 10)
+    monkeypatch.setattr(indexing, "_scatter_in_windows", spy := mock.Mock(wraps=indexing._scatter_in_windows))
+    rng, n = np.random.default_rng(0), 400_003 // np.dtype(dtype).itemsize
+    indices = (rng.permutation(n) if is_spread else np.arange(n))[: n - 99].astype(index_dtype)
+    values, expected = rng.integers(1, 200, len(indices)).astype(dtype), np.zeros(n + 2, dtype)
+    expected[indices[1:] + 1], indices[0] = values[1:], n
+    guarded = pa.zeros(n + 2, dtype)
+    pa.scatter(*on_device((values, indices)), out=guarded[1:-1])
+    with pytest.raises(pa.DeviceFault, match=f"scatter: index {n} "):
+        pa.to_host(guarded)
+    assert_same(pa.to_host(guarded), expected)
+    assert spy.called
 
 
 def test_a_vector_is_indexed_only_up_to_its_count(pool):

@@ -34,6 +34,7 @@ def calls_outside_the_table():
     pa.prepare(pa.merge, pa.empty(8 * large, "i4"), pa.empty(large, "i4"))
     pa.prepare(pa.sort, pa.Vector.wrap(pa.empty((3, 3), "f4"), pa.zeros((), "i8")))
     pa.prepare(pa.scatter, 1, pa.empty(9, "i8"), out=pa.empty(9, "f4"))
+    pa.prepare(pa.scatter, pa.empty(4 * large, "f8"), pa.empty(4 * large, "i4"), out=pa.empty(4 * large, "f8"))
     pa.prepare(pa.top_k, pa.empty(large, "f4"), 2000)
     pa.prepare(pa.top_k, pa.empty(large, "f8"), 1024)
     pa.prepare(pa.sort, pa.empty(large, "u8"), segments=pa.empty(9, "i8"))

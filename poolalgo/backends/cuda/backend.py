@@ -54,6 +54,7 @@ class CudaBackend(CudaStreams):
             raise CudaError(f"{card.name} is sm_{self.architecture}; poolalgo needs sm_{MIN_ARCHITECTURE} or later")
         self.multiprocessors = card.properties.multiprocessor_count
         self.shared_bytes = card.properties.max_shared_memory_per_block_optin
+        self.cache_bytes = card.properties.l2_cache_size
         self.total_memory = check(cu.cuDeviceTotalMem(device))
         self.describe = operator.attrgetter("data.ptr", "dtype", "shape", "strides", "data.device_id")
         self.address_of = operator.attrgetter("data.ptr")

@@ -80,6 +80,7 @@ class HostBackend(Backend):
     lease = _Lease
     multiprocessors = 132  # Calls are planned as for a large GPU, so that they take as much scratch as they do there.
     shared_bytes = 227 << 10
+    cache_bytes = 50 << 20
 
     def __init__(self) -> None:
         super().__init__()
