@@ -67,6 +67,21 @@ def test_one_block_pushes_in_thread_order():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("lacking", [0, 17])
+@pytest.mark.parametrize("block", [(20,), (7, 5, 3), (1024,)])
+def test_a_thread_pushes_several_rows_at_once(block, lacking):
+    threads = 3 * int(np.prod(block))
+    wanted = np.random.default_rng(3).random(3 * threads) < 0.6
+    vector, fitted = pa.Vector(wanted.sum() - lacking, ROW, on_overflow="drop"), pa.zeros(threads, "i4")
+    kernel("vectors", "push_three")(3, block, (vector, pa.asarray(wanted), fitted))
+    rows = pa.to_host(vector)
+    assert_same(rows, rows_of(rows[0]))
+    assert len(set(rows[0])) == vector.capacity and wanted[rows[0]].all()
+    assert list(pa.to_host(fitted)) == list(np.bincount(rows[0] // 3, minlength=threads))
+    assert pa.to_host(vector.dropped) == lacking
+
+
+@pytest.mark.gpu
 def test_lanes_of_one_warp_push_to_different_vectors():
     a, b = pa.Vector(600, "i4"), pa.Vector(600, "i4")
     kernel("vectors", "push_diverged")(2, 100, (a, b))

@@ -30,34 +30,46 @@ POOLALGO_DEVICE void move_value(Value* to, int at, const Value* from, int index)
   if constexpr (!is_same<Value, cub::NullType>) to[at] = from[index];
 }
 
-// Sorts one piece at a time in a small buffer, and merges it into the sorted front from the back. That takes a merge
-// sort's number of moves at a hundred items, with no second copy of arrays whose length is unknown here.
-template <class Key, class Value, class Less>
+// Sorts a piece of `Words` registers at a time, and merges it into the sorted front from the back. Many threads' arrays
+// outgrow the caches, so the time goes into moves through memory, and this needs no second copy there.
+template <int Words, class Key, class Value, class Less>
 POOLALGO_DEVICE void sort_alone(Key* keys, Value* values, int n, Less less) {
-  constexpr int piece = 16;
-  Key piece_keys[piece];
+  constexpr int pair_words = divide_up<int>(sizeof(Key), 4) + divide_up<int>(sizeof(Value), 4);
+  constexpr int piece = divide_up(Words, pair_words);
+  Key piece_keys[piece];  // The last in order comes first.
   Value piece_values[piece];
   for (int sorted = 0; sorted < n; sorted += piece) {
-    const int count = smaller(piece, n - sorted);
-    for (int i = 0; i < count; ++i) {
-      const Key key = keys[sorted + i];
-      int at = i;
-      for (; at > 0 && less(key, piece_keys[at - 1]); --at) {
-        piece_keys[at] = piece_keys[at - 1];
-        move_value(piece_values, at, piece_values, at - 1);
-      }
-      piece_keys[at] = key;
-      move_value(piece_values, at, values, sorted + i);
+    int count = smaller(piece, n - sorted);
+#pragma unroll
+    for (int i = 0; i < piece; ++i) {
+      piece_keys[i] = keys[sorted + larger(count - 1 - i, 0)];
+      move_value(piece_values, i, values, sorted + larger(count - 1 - i, 0));
     }
-    for (int front = sorted - 1, back = count - 1; back >= 0;) {
-      const int at = front + back + 1;
-      if (front >= 0 && less(piece_keys[back], keys[front])) {
-        keys[at] = keys[front];
-        move_value(values, at, values, front--);
-      } else {
-        keys[at] = piece_keys[back];
-        move_value(values, at, piece_values, back--);
+#pragma unroll 1
+    for (int rounds = 0; rounds < count; rounds += 2) {
+#pragma unroll
+      for (int step = 0; step < piece - 1; ++step) {
+        const int i = step < piece / 2 ? 2 * step : 2 * (step - piece / 2) + 1;  // The even pairs, then the odd.
+        if (i + 1 < count && less(piece_keys[i], piece_keys[i + 1])) {
+          cuda::std::swap(piece_keys[i], piece_keys[i + 1]);
+          cuda::std::swap(piece_values[i], piece_values[i + 1]);
+        }
       }
+    }
+    Key front_key = keys[larger(sorted - 1, 0)];
+    for (int front = sorted - 1, at = front + count; count > 0; --at) {
+      const bool from_front = front >= 0 && less(piece_keys[0], front_key);
+      keys[at] = from_front ? front_key : piece_keys[0];
+      Value value = piece_values[0];
+      if (from_front) {
+        move_value(&value, 0, values, front--);
+        front_key = keys[larger(front, 0)];
+      } else {
+        --count;
+#pragma unroll
+        for (int i = 1; i < piece; ++i) piece_keys[i - 1] = piece_keys[i], piece_values[i - 1] = piece_values[i];
+      }
+      move_value(values, at, &value, 0);
     }
   }
 }
@@ -70,7 +82,7 @@ POOLALGO_DEVICE void sort_together(Key* keys, Value* values, int n, Less less, i
   constexpr int items = divide_up(MaxItems, Threads) | 1;  // Odd, so that threads do not meet in a bank.
   sync();
   if (n > items * threads) {  // More than was promised: slow, but right.
-    if (thread == 0) sort_alone(keys, values, n, less);
+    if (thread == 0) sort_alone<1>(keys, values, n, less);
     sync();
     return;
   }
@@ -130,7 +142,8 @@ POOLALGO_DEVICE void sort_together(Key* keys, Value* values, int n, Less less, i
 // One thread sorts `n` pairs of its own.
 template <class Key, class Value, class Less = detail::key_less>
 POOLALGO_DEVICE void thread_sort_by_key(Key* keys, Value* values, int n, Less less = {}) {
-  detail::sort_alone(keys, values, n, less);
+  // More registers would be quicker, but would leave too few for a block of 1024 threads.
+  detail::sort_alone<30>(keys, values, n, less);
 }
 
 // Every thread of a warp calls it with the same arguments. It synchronises the warp before and after.

@@ -42,14 +42,14 @@ struct row_source {
     return __shfl_sync(peers, first, __ffs(peers) - 1) + rank;
   }
 
-  // A row for each thread of the block that wants one, in thread order.
-  POOLALGO_DEVICE i64 take_for_block(bool wanted) const {
+  // The first of the `rows` that the calling warp wants. The block's warps get theirs in order, from one atomic.
+  POOLALGO_DEVICE i64 take_for_block(int rows) const {
     // Each array is written before one barrier and read before the other, so calls in a loop need no third.
     __shared__ int warp_rows[32];
     __shared__ i64 warp_first[32];
     const int warp = rank_in_block() / 32, lane = rank_in_warp();
-    const u32 lanes = lanes_of_warp(), wanting = __ballot_sync(lanes, wanted);
-    if (lane == 0) warp_rows[warp] = __popc(wanting);
+    const u32 lanes = lanes_of_warp();
+    if (lane == 0) warp_rows[warp] = rows;
     __syncthreads();
     if (warp == 0) {
       const int last = (threads_in_block() - 1) / 32;
@@ -63,7 +63,7 @@ struct row_source {
       warp_first[lane] = __shfl_sync(lanes, first, last) + through - own;
     }
     __syncthreads();
-    return warp_first[warp] + rank_among(wanting);
+    return warp_first[warp];
   }
 };
 
@@ -88,8 +88,22 @@ class vector {
 
   // Appends a row for each thread with `wanted`, with one atomic. Every thread of the block calls it, on one vector.
   POOLALGO_DEVICE bool block_push_back(bool wanted, T... items) const {
-    const long long row = rows_.take_for_block(wanted);
-    return wanted && put(row, all{}, items...);
+    return block_push_back<1>({wanted}, {items}...) == 1;
+  }
+
+  // The same for N rows a thread, which share the wait for the atomic. Returns how many of this thread's fitted.
+  template <int N>
+  POOLALGO_DEVICE int block_push_back(const bool (&wanted)[N], const T (&... items)[N]) const {
+    unsigned wanting[N];
+    int rows = 0, fitted = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) rows += __popc(wanting[i] = __ballot_sync(detail::lanes_of_warp(), wanted[i]));
+    long long row = rows_.take_for_block(rows);
+#pragma unroll
+    for (int i = 0; i < N; row += __popc(wanting[i++])) {
+      fitted += wanted[i] && put(row + detail::rank_among(wanting[i]), all{}, items[i]...);
+    }
+    return fitted;
   }
 
   // While other threads push, this includes rows that they have not written yet.

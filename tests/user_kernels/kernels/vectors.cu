@@ -17,6 +17,17 @@ __global__ void push(rows to, const bool* wanted, bool* fitted, int rounds, bool
   }
 }
 
+// Thread t pushes the rows of 3 * t to 3 * t + 2 that are wanted.
+__global__ void push_three(rows to, const bool* wanted, int* fitted) {
+  const int i = 3 * thread_id();
+  const bool own[] = {wanted[i], wanted[i + 1], wanted[i + 2]};
+  const int ids[] = {i, i + 1, i + 2};
+  const double halves[] = {i / 2.0, (i + 1) / 2.0, (i + 2) / 2.0};
+  unsigned char bytes[3];
+  for (int k = 0; k < 3; ++k) bytes[k] = (i + k) % 251;
+  fitted[thread_id()] = to.block_push_back(own, ids, halves, bytes);
+}
+
 // Lanes of a warp loop unequally often, in two branches, and push to different vectors from one instruction.
 __global__ void push_diverged(poolalgo::vector<int> a, poolalgo::vector<int> b) {
   const int id = thread_id();
