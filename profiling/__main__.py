@@ -1,6 +1,7 @@
 """Time poolalgo beside CUB, Thrust, CuPy, PyTorch and cuda.compute on the same data, and check every result."""
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -11,7 +12,7 @@ from pathlib import Path
 from profiling import supervisor, table
 from profiling.model import OURS, PEERS, Record
 from profiling.rows import ROWS
-from profiling.verdicts import problems
+from profiling.verdicts import depends_on_the_host, problems
 
 ROWS_PER_JOB = 6
 
@@ -24,6 +25,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--list", action="store_true", help="print the rows' names and stop")
     parser.add_argument("--jobs", type=int, help="processes that compile kernels ahead of the timing; 0 for none")
     parser.add_argument("--timeout", type=float, default=45, help="seconds a contender may take (default: 45)")
+    parser.add_argument(
+        "--processes", type=int, default=3, help="that each time the rows that depend on the host (default: 3)"
+    )
     options = parser.parse_args()
     options.peers = [peer for peer in options.peers.split(",") if peer]
     if unknown := set(options.peers) - set(PEERS):
@@ -59,11 +63,22 @@ def main() -> int:
     print(f"{machine['card']}, driver {machine['driver']}, copy {machine['copy_gb_per_s']:.0f} GB/s")
     print(table.LEGEND, table.HEADER, sep="\n", flush=True)
     results: Record = {"command": shlex.join(["python", "-m", "profiling", *sys.argv[1:]]), **machine, "rows": []}
-    for row in records:
-        results["rows"].append(row)
+
+    def show(row: Record) -> None:
         print("\n".join(table.lines(row)), flush=True)
         if options.json:
             save(results, options.json)
+
+    for row in records:
+        results["rows"].append(row)
+        show(row)
+    repeated = {row["name"]: row for row in results["rows"] if depends_on_the_host(row)}
+    for processes in range(2, options.processes + 1) if repeated else ():
+        print(f"The median of {processes} processes:")
+        records = supervisor.run(list(repeated), options.peers, jobs=0, timeout=options.timeout)
+        for again in itertools.islice(records, 1, None):
+            repeated[again["name"]].setdefault("repeats", []).append(again)
+            show(repeated[again["name"]])
     return int(any(OURS in problems(row) for row in results["rows"]))
 
 

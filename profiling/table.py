@@ -1,7 +1,7 @@
 """The plain table that a run prints."""
 
 from profiling.model import OURS, Record
-from profiling.verdicts import figure_missed, problems, times, verdicts
+from profiling.verdicts import figure_missed, problems, verdicts
 
 NAME = 25
 HEADER = f"{'row':<{NAME}} {'ours us':>7} {'peer':<12} {'peer us':>7} {'ratio':>6} {'goal':>4} waits"
@@ -23,11 +23,10 @@ def lines(row: Record) -> list[str]:
             + " MISS" * figure_missed(figure)
             for figure in row["figures"]
         ]
-    waits = {contender: "yes" if result.get("waits") else "no" for contender, result in row["contenders"].items()}
     result = [
-        f"{name} {microseconds(verdict.ours_us):>7} {verdict.peer:<12} {microseconds(verdict.peer_us):>7}"
-        f" {verdict.ratio:>6.2f} {verdict.target or '-':>4} {waits[verdict.peer]}" + " MISS" * verdict.missed
-        for verdict in verdicts(row)
-    ] or [f"{name} {microseconds(times(row)[OURS]):>7} (no peer)"]
+        f"{name} {microseconds(each.ours['us']):>7} {each.peer:<12} {microseconds(each.theirs['us']):>7}"
+        f" {each.ratio:>6.2f} {each.target or '-':>4} {'yes' if each.theirs['waits'] else 'no'}" + " MISS" * each.missed
+        for each in verdicts(row).values()
+    ] or [f"{name} {microseconds(row['contenders'][OURS]['us']):>7} (no peer)"]
     result[0] += " WE-WAIT" * row["contenders"][OURS]["waits"] + "".join(f" !{peer}" for peer in failed)
     return result

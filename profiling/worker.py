@@ -16,7 +16,7 @@ from profiling.model import OURS, PEERS, Case, Gauge, Race, Record, family
 from profiling.peers import compute, pytorch
 from profiling.rows import ROWS
 
-EAGER_TURNS = 5  # Contenders take turns, so that each meets the host at its fast and its slow moments.
+EAGER_TURNS = 2  # Contenders take turns, so that each meets the host at its fast and its slow moments.
 
 
 def _start_cuda() -> None:

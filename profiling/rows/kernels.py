@@ -17,9 +17,8 @@ PUSH_THREADS = 256
 SORT_THREADS = 128  # as in row_sorts.cu
 
 
-def push_back(form: str, n: int = LARGE) -> Case:
+def push_back(form: str, items: int = 1, n: int = LARGE) -> Case:
     x = data.uniform(n)
-    shape = (n // PUSH_THREADS,), (PUSH_THREADS,)
     expected = cupy.sort(x[x < 0.5])
 
     def ours() -> Call:
@@ -27,7 +26,7 @@ def push_back(form: str, n: int = LARGE) -> Case:
 
         def run() -> Any:
             kept.clear()
-            kernel(*shape, (x, kept))
+            kernel(n // PUSH_THREADS // items, PUSH_THREADS, (x, kept))
             return kept
 
         return Call(run)
@@ -38,7 +37,7 @@ def push_back(form: str, n: int = LARGE) -> Case:
 
         def run() -> tuple[Array, Array]:
             count.fill(0)
-            kernel(*shape, (x, kept, count))
+            kernel((n // PUSH_THREADS,), (PUSH_THREADS,), (x, kept, count))
             return kept, count
 
         return Call(run, cpp.counted)
@@ -69,10 +68,11 @@ def sort_in_kernel(form: str, threads_per_row: int) -> Case:
 
 
 ROWS = [
-    Race("push_back/block", partial(push_back, "block"), {"atomicAdd": 2, "cub": None}),
+    Race("push_back/block", partial(push_back, "block"), {"atomicAdd": 2, "cub": 0.7}),
+    Race("push_back/block/8-rows", partial(push_back, "block_of_8", 8), {"cub": 0.7}),
     Race("push_back/thread", partial(push_back, "thread"), {"atomicAdd": None, "cub": None}),
     *(
-        Race(f"in-kernel-sort/{form}", partial(sort_in_kernel, form, threads), {"torch": None})
+        Race(f"in-kernel-sort/{form}", partial(sort_in_kernel, form, threads), {"torch": 1.0})
         for form, threads in {"thread": 1, "warp": 32, "block": SORT_THREADS}.items()
     ),
 ]

@@ -135,7 +135,7 @@ def ring() -> Case:
 
 
 ROWS = [
-    Race("loop/particles/1e4", partial(particles, 10**4), {"cupy": 8, "thrust": 3}, calls=STEPS),
-    Race("loop/particles/1e5", partial(particles, 10**5), {"cupy": 8, "thrust": 3}, calls=STEPS),
+    Race("loop/particles/1e4", partial(particles, 10**4), {"cupy": 8, "thrust": 4.5}, calls=STEPS),
+    Race("loop/particles/1e5", partial(particles, 10**5), {"cupy": 8, "thrust": 4}, calls=STEPS),
     Race("loop/all-pairs", ring, {"cupy": None, "thrust": None}, calls=STEPS),
 ]

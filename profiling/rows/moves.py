@@ -7,7 +7,7 @@ import cupy
 import poolalgo as pa
 from profiling import data
 from profiling.data import LARGE
-from profiling.model import OURS, Array, Case, Race, plain
+from profiling.model import FASTEST, OURS, Array, Case, Race, plain
 from profiling.peers import cpp, pytorch
 from profiling.peers.cpp import Out, like
 from profiling.rows.sorts import cupy_sort_pairs
@@ -114,9 +114,9 @@ def searchsorted(n: int = LARGE) -> Case:
 ROWS = [
     Race("transform", transform),
     Race("gather", gather),
-    Race("scatter", scatter),
+    Race("scatter", scatter, {"cupy|torch": 1.5}),
     Race("scatter/sum", scatter_sum),
     Race("merge", merge),
     Race("merge_by_key", merge_by_key),
-    Race("searchsorted", searchsorted),
+    Race("searchsorted", searchsorted, {"cupy|torch": 2.5, FASTEST: 0.8}),
 ]

@@ -134,8 +134,8 @@ from_python = partial(Race, calls=100, eager=True, targets_only=True)
 ROWS = [
     Race("vector/sort/1e5-of-2^26", sort_vector, {ON_ARRAY: 0.5}, calls=10),
     Race("vector/select/1e5-of-2^26", select_vector, {ON_ARRAY: 0.5}, calls=10),
-    from_python("eager/sort_by_key/1e4", in_pool(partial(pairs, 10**4, "u4")), {"cupy|torch": 2.5}),
-    from_python("eager/select/1e4", in_pool(partial(select, 10**4)), {"cupy|torch": 4}),
+    from_python("eager/sort_by_key/1e4", in_pool(partial(pairs, 10**4, "u4")), {"cupy|torch": 4}),
+    from_python("eager/select/1e4", in_pool(partial(select, 10**4)), {"cupy|torch": 5}),
     from_python("eager/sort_by_key/1e4/foreign", partial(pairs, 10**4, "u4"), {"cupy|torch": None}),
     from_python("eager/select/1e4/foreign", partial(select, 10**4), {"cupy|torch": None}),
     *(

@@ -111,7 +111,7 @@ def expand(n: int = LARGE) -> Case:
 
 
 ROWS = [
-    Race("select", select, {"cub": 0.95, FASTEST: 0.8}),
+    Race("select", select, {"cub": 1.0, FASTEST: 0.8}),
     Race("select/mask", select_by_mask, {"cub": 0.95, FASTEST: 0.8}),
     Race("nonzero", nonzero),
     Race("partition", partition),

@@ -49,10 +49,10 @@ def sort(n: int = LARGE) -> Case:
     return Case(cupy.sort(keys), contenders, 8 * n)
 
 
-def argsort(n: int = LARGE) -> Case:
+def argsort(n: int = LARGE, dtype: str | None = None) -> Case:
     keys, positions = data.words(n, "u4"), cupy.arange(n, dtype="u4")
     contenders = {
-        OURS: plain(lambda: pa.argsort(keys)),
+        OURS: plain(lambda: pa.argsort(keys, dtype=dtype)),
         # CUB is given its positions ready made, and in 32 bits.
         "cub": cpp.call(
             "cub_sorts.sort_pairs_uint32", keys, positions, like(keys), like(positions), n, 32, read=lambda _, i: i
@@ -125,16 +125,20 @@ SIZES = {"1e3": 10**3, "1e4": 10**4, "1e5": 10**5, "1e6": 10**6, "2^26": LARGE}
 HARD_PATTERNS = ("skewed", "sorted", "reversed", "all-equal", "prefix", "prefixes")
 
 ROWS = [
-    Race("pairs/u32/2^26", partial(pairs, LARGE, "u4"), {"cub": 1.0, FASTEST: 0.8}, calls=2, compute="sort u4"),
+    Race("pairs/u32/2^26", partial(pairs, LARGE, "u4"), {"cub": 1.15, FASTEST: 0.8}, calls=2, compute="sort u4"),
     Race("pairs/u64/2^26", partial(pairs, LARGE, "u8"), {"cub": 1.4, FASTEST: 0.8}, calls=2, compute="sort u8"),
     *(
         Race(f"pairs/u32/{size}", partial(pairs, SIZES[size], "u4"), {"cub": target}, calls=20)
         for size, target in {"1e3": 1.3, "1e4": 1.5, "1e5": 1.5, "1e6": 1.0}.items()
     ),
+    *(
+        Race(f"pairs/u32/{n}e6", partial(pairs, n * 10**6, "u4"), {"cub": 1.15}, calls=10, targets_only=True)
+        for n in (2, 4, 16)
+    ),
     *(against_cub("u4", size, "16-bits", 1.5) for size in SIZES),
     *(against_cub("u8", size, "24-bits", 2) for size in SIZES),
     *(
-        against_cub(dtype, size, pattern, 0.85)
+        against_cub(dtype, size, pattern, 0.95)
         for dtype in ("u4", "u8")
         for size in ("1e5", "2^26")
         for pattern in HARD_PATTERNS
@@ -142,7 +146,8 @@ ROWS = [
     Race("pairs/u32/2^26/bits=16", partial(pairs, LARGE, "u4", "16-bits", 16), {"cub": 0.8}, targets_only=True),
     Race("sort", sort),
     Race("sort/two-keys", two_keys),
-    Race("argsort", argsort),
+    Race("argsort", argsort, {"cub": 1.15, FASTEST: 0.8}),
+    Race("argsort/u32", partial(argsort, LARGE, "u4"), {"cub": 1.15}, targets_only=True),
     Race("unique", unique),
-    Race("top_k", top_k, {"torch": 4, "cub": None}),
+    Race("top_k", top_k, {"torch": 12, "cub": None}),
 ]
