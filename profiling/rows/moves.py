@@ -114,7 +114,7 @@ def searchsorted(n: int = LARGE) -> Case:
 ROWS = [
     Race("transform", transform),
     Race("gather", gather),
-    Race("scatter", scatter, {"cupy|torch": 1.5}),
+    Race("scatter", scatter, {"cupy|torch": 1.5, FASTEST: 0.8}),
     Race("scatter/sum", scatter_sum),
     Race("merge", merge),
     Race("merge_by_key", merge_by_key),
