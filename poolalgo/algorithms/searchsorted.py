@@ -22,11 +22,12 @@ from poolalgo.planning import computed
 from poolalgo.planning.operands import Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
-THREADS = 1024
+THREADS = 1024  # In one block a multiprocessor, so that they share one heap.
+ROW_THREADS = 512  # Rows of keys have no heap.
+ROW_BLOCKS_PER_SM = {4: 3, 8: 2}  # By the bytes of a key.
 ITEMS = 4
 HEAP_BYTES = 128 << 10
 LEAF_BYTES = 32
-BLOCKS_PER_SM = 1
 
 
 def searchsorted(
@@ -81,12 +82,13 @@ def _searchsorted(plan: Plan, keys: Table, queries: Table, side: Any, descending
     among, wanted = (table.with_columns([column.flat for column in table]) for table in (among, wanted))
     size_of_key = max(key_bytes(among), 4)
     leaf = 1 if lead else 1 << (max(LEAF_BYTES // size_of_key, 1).bit_length() - 1)
-    levels = 0 if lead else (min(HEAP_BYTES, plan.shared_bytes) // size_of_key).bit_length() - 1
+    threads, blocks_per_sm = (ROW_THREADS, ROW_BLOCKS_PER_SM.get(size_of_key, 1)) if lead else (THREADS, 1)
     width = math.prod(shape[1:])
-    grid = plan.grid(rows.capacity * width, THREADS * ITEMS, BLOCKS_PER_SM)
-    shared = min(size_of_key << levels, 2 * size_of_key * (min(size // leaf, rows.capacity * width // grid) + 1))
+    grid = plan.grid(rows.capacity * width, threads * ITEMS, blocks_per_sm)
+    useful_levels = 0 if lead else min(size // leaf, rows.capacity * width // grid).bit_length()
+    levels = min(useful_levels, (min(HEAP_BYTES, plan.shared_bytes) // size_of_key).bit_length() - 1)
     tuning: list[int | str] = [ITEMS, leaf, side == "right", "u32" if among.shape[0] < 2**32 else "u64"]
-    plan.kernel("searchsorted.cuh", "searchsorted", grid, THREADS, tuning, BLOCKS_PER_SM, shared)(
+    plan.kernel("searchsorted.cuh", "searchsorted", grid, threads, tuning, blocks_per_sm, size_of_key << levels)(
         max_levels=levels,
         sorted_rows=Length(size) if lead else keys.length,
         sorted=computed.reader(among.bits),

@@ -20,7 +20,7 @@ POOLALGO_DEVICE void searchsorted(length sorted_rows, const Keys& sorted, length
   if (start >= n) return;
   const auto key_before = [&](Index leaf) { return order(sorted.load(leaf * Leaf - 1)); };
 
-  // No more levels than this block's queries pay for.
+  // A Vector may have too few keys for all the levels, or too few queries to pay for them.
   int levels = 0;
   for (Index left = leaves; left > 1 && levels < max_levels && (i64(gridDim.x) << levels) < n; left -= left / 2)
     ++levels;
