@@ -244,7 +244,8 @@ def _scatter_in_windows(plan: Plan, windows: int, rows: Length, indices: Table, 
     launch(indices=at.bits, n=rows.capacity, **sizes, is_spread=is_spread)
     places, size = Indices(plan, rows, at, result.length, reader=_streamed), -(-out.capacity // windows)
     grid = plan.grid(rows.capacity, THREADS * WINDOW_ITEMS, MAX_BLOCKS_PER_SM)
-    launch = plan.kernel("scatter_windows.cuh", "scatter_window", grid, THREADS, [WINDOW_ITEMS], MIN_BLOCKS_PER_SM)
+    tuning = [THREADS, WINDOW_ITEMS]
+    launch = plan.kernel("scatter_windows.cuh", "scatter_window", grid, THREADS, tuning, MIN_BLOCKS_PER_SM)
     for window in range(windows):
         launch(indices=places, is_spread=is_spread, first=window * size, size=size, values=_streamed(values), out=out)
 

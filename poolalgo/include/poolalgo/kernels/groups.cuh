@@ -146,7 +146,7 @@ POOLALGO_DEVICE void fill_groups(const hashed_groups<Table, Op>& groups, const O
     frequent.clear();
     if (__syncthreads_or(load_relaxed(gave_up) != 0)) return;
 
-    const u32 drawn = begin + __umulhi(scramble(table.state->seed + begin + threadIdx.x), end - begin);
+    const u32 drawn = begin + draw_below(end - begin, table.state->seed + begin + threadIdx.x);
     const Key own = table.order(table.keys.load(drawn));
     const u64 own_hash = view.hash(own);
     const bool keeps = frequent.becomes_keeper(own, own_hash);

@@ -3,16 +3,10 @@
 #pragma once
 
 #include <poolalgo/kernels/relaxed.cuh>
+#include <poolalgo/kernels/scramble.cuh>
 #include <poolalgo/kernels/sorted_keys.cuh>
 
 namespace poolalgo::detail {
-
-// MurmurHash3's finalizer (Appleby): each bit of `x` changes each bit of the result about half of the time.
-POOLALGO_DEVICE u64 scramble(u64 x) {
-  x = (x ^ x >> 33) * 0xff51afd7ed558ccdull;
-  x = (x ^ x >> 33) * 0xc4ceb9fe1a85ec53ull;
-  return x ^ x >> 33;
-}
 
 struct table_state {
   i64 rows_to_sort;  // 0, or all of them if the table does not do the whole job.

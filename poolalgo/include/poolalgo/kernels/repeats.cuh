@@ -1,14 +1,9 @@
 // How many distinct values an array has, judged by the repeats in a sample.
 #pragma once
 
-#include <poolalgo/kernels/common.cuh>
+#include <poolalgo/kernels/scramble.cuh>
 
 namespace poolalgo::detail {
-
-POOLALGO_DEVICE u32 scramble(u64 x) {
-  constexpr u64 golden = 0x9e3779b97f4a7c15ull;
-  return (x * golden ^ x * golden >> 29) * golden >> 32;
-}
 
 // Whether the block's samples, Own from each thread, seem drawn from fewer than `limit` values. Called once a kernel.
 template <int Threads, int Own, class T>
@@ -19,8 +14,8 @@ POOLALGO_DEVICE bool has_fewer_values(const T (&sampled)[Own], f32 limit) {
 
   // Each sample leaves part of its hash and its number in a slot. Those that find the same hash there from another
   // sample are repeats. Where two hashes share a slot one loses, so some repeats are missed.
-  const auto slot = [&](int u) -> u32& { return seen[__umulhi(scramble(sampled[u]), slots)]; };
-  const auto mark = [&](int u) { return scramble(sampled[u]) * samples + u * Threads + threadIdx.x; };
+  const auto slot = [&](int u) -> u32& { return seen[draw_below(slots, sampled[u])]; };
+  const auto mark = [&](int u) { return u32(scramble(sampled[u])) * samples + u * Threads + threadIdx.x; };
 #pragma unroll
   for (int u = 0; u < Own; ++u) atomicExch(&slot(u), mark(u));
   __syncthreads();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <poolalgo/kernels/indexing.cuh>
+#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/repeats.cuh>
 
 namespace poolalgo::detail {
@@ -25,7 +26,7 @@ POOLALGO_DEVICE void sample_spread(const Index* indices, i64 n, i64 item_bytes, 
   u64 sampled[own];
 #pragma unroll
   for (int u = 0; u < own; ++u) {
-    const i64 row = (n - stretch) / 2 + __umulhi(scramble(u * Threads + threadIdx.x + 1), stretch);
+    const i64 row = (n - stretch) / 2 + draw_below(stretch, u * Threads + threadIdx.x + 1);
     sampled[u] = u64(indices[row]) * item_bytes / line_bytes;
   }
   const bool fits = has_fewer_values<Threads>(sampled, lines);
@@ -33,10 +34,17 @@ POOLALGO_DEVICE void sample_spread(const Index* indices, i64 n, i64 item_bytes, 
 }
 
 // Moves the items whose places are among the `size` from `first`. Unless they are spread, the first window takes all.
-template <int Items, class Indices, class T>
+template <int Threads, int Items, class Indices, class T>
 POOLALGO_DEVICE void scatter_window(const Indices& indices, const u32* is_spread, i64 first, i64 size,
                                     streamed<T> values, T* out) {
   if (!*is_spread && first != 0) return;
+
+  // A sector that is written in part has to be read. The first blocks ask for the whole window, which memory gives
+  // sooner in order than at random.
+  constexpr i64 share = (64 << 10) / sizeof(T);
+  const i64 own = first + blockIdx.x * share, end = smaller(first + size, indices.limit.get());
+  if (*is_spread && own < end) prefetch_rows<Threads>(columns<T>{out}, own, smaller(share, end - own));
+
   const u64 reach = *is_spread ? size : indices.limit.get();
   const auto is_inside = [&](i64 place) { return u64(place - first) < reach; };
   for_each_place<Items>(

@@ -72,9 +72,9 @@ POOLALGO_DEVICE int choose_cut(const f32 (&agreement)[8], u32 varying_digits, u3
 template <int Threads, class RadixKey>
 POOLALGO_DEVICE bool has_long_ties(const any_keys<RadixKey>& keys, u32 n, int cut, u32 longest) {
   constexpr u32 own = 2048 / Threads;
-  const u32 stride = n / (2 * own) + __umulhi(scramble(threadIdx.x + 1), n / (2 * own));
+  const u32 stride = n / (2 * own) + draw_below(n / (2 * own), threadIdx.x + 1);
   RadixKey prefixes[own];
-  keys.load(prefixes, __umulhi(scramble(threadIdx.x + 1 + Threads), n - (own - 1) * stride), stride, n);
+  keys.load(prefixes, draw_below(n - (own - 1) * stride, threadIdx.x + 1 + Threads), stride, n);
   for (RadixKey& prefix : prefixes) prefix >>= 8 * cut;
   return has_fewer_values<Threads>(prefixes, f32(n) / longest);
 }
