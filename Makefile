@@ -56,7 +56,7 @@ check-package: .venv/installed
 # Every kernel under compute-sanitizer. The tests of waiting are left out, since the tool itself waits, and synccheck
 # gets no device loop, since it takes any barrier inside one for a fault.
 SANITIZED := (test_scratch_is_not or not TestShared or test_vectors and rows) \
-	and not (busy or wait or compile or cpp_program or both_sides or constant or 3000000 or past_what)
+	and not (busy or wait or compile or cpp_program or both_sides or constant or 3000000 or past_what or just_fill)
 SANITIZE = compute-sanitizer --tool $(1) --target-processes all --report-api-errors no --error-exitcode 1 \
 	$(BIN)/pytest --numprocesses=5 --quiet -m "not xdist_group" -k "$(SANITIZED) $(2)" \
 	tests/algorithms tests/arrays/test_vector.py tests/user_kernels/test_device_headers.py

@@ -220,13 +220,22 @@ def test_any_set_of_digits_may_be_constant(pool, mask):
             assert_same(pa.to_host(pa.sort_by_key(*both, out=out)), (keys[order], order.astype("u4")))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("items", [23, 31, 39, 47, 62])
+def test_passes_whose_tiles_just_fill_their_waves(pool, items):
+    full = items * stages.SWEEP_THREADS * stages.SWEEP_BLOCKS_PER_SM * pool._core.backend.multiprocessors
+    for n in (full, full + 1):
+        keys = np.random.default_rng(n).standard_normal(n, "f4")
+        assert_same(pa.to_host(pa.argsort(pa.asarray(keys))), order_of(keys))
+
+
 @pytest.mark.parametrize("low_values", [3, 5000], ids=["crowded", "spread"])
 @pytest.mark.parametrize("dtype", ["u8", "f8", "i4", "f4"])
 def test_keys_that_tie_on_their_top_digits(pool, dtype, low_values):
     """Runs of every length class, among enough distinct keys that the low digits are left for later."""
     rng, word = np.random.default_rng(3), np.dtype(f"u{dtype[1]}")
     n, low_bits = 2_500_000, 8 * word.itemsize - 16
-    lengths = [*LENGTH_CLASSES, 8000, 13_000, 6200, 6200]
+    lengths = [*LENGTH_CLASSES, 4096, 4097, 8000, 13_000, 6200, 6200]
     chosen = [*rng.choice(np.arange(2, 2**16 - 1), len(lengths) - 3, replace=False), 2**16 - 1, 0, 1]
     prefixes = rng.choice(np.setdiff1d(np.arange(2**16), chosen), n).astype(word)
     prefixes[: sum(lengths)] = np.repeat(chosen, lengths)

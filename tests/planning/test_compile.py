@@ -27,6 +27,7 @@ ARCHITECTURES = (75, 80, 90, 100)
 def calls_outside_the_table():
     large = 1 << 22
     pa.prepare(pa.sort_by_key, pa.empty(large, "u8"), pa.empty(large, "u4"))
+    pa.prepare(pa.argsort, pa.empty(large, "f4"))
     pa.prepare(pa.sort, pa.empty(9, "u4"), segments=pa.empty(2, "i8"), bits=3)
     pa.prepare(pa.copy, pa.empty(9, "i4")[::2], out=pa.empty(5, "f2"))
     pa.prepare(pa.Vector(9, "f4").extend, pa.Vector(9, "f4"))

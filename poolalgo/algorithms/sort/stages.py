@@ -23,6 +23,7 @@ WARPS = 8
 # One block, alone or as a tile of a cooperative grid: the most items for each thread.
 TILE_THREADS = 512
 BLOCK_ITEMS = 12
+TIE_ITEMS = 8
 COOPERATIVE_ITEMS = 16
 COOPERATIVE_FEW_ITEMS = 4  # Up to here a smaller kernel is used, with fewer unused items to step over.
 COOPERATIVE_MIN_ITEMS = 2
@@ -32,6 +33,7 @@ TILE_STATIC_SHARED = 19 << 10
 # Device-wide passes.
 SWEEP_THREADS = 256
 SWEEP_MAX_ITEMS = 47
+SWEEP_ITEMS_STEP = 8  # Each number of items is a kernel to compile.
 SWEEP_TILE_BYTES = 94 << 10  # Two larger tiles would leave a multiprocessor too little L1 cache.
 SWEEP_BLOCKS_PER_SM = 2
 SWEEP_STATIC_SHARED = 2 << 10
@@ -40,9 +42,9 @@ COUNT_BLOCKS_PER_SM = 2
 COUNT_BYTES = 32  # Of keys, that each thread loads at a time.
 MIN_SWEPT_DIGITS = 2  # The top ones. The others may be sorted only among ties, if there are at least as many.
 
-_CONTROL_WORDS = 8
+_CONTROL_WORDS = 5
 _MAX_PAYLOAD = 5
-_MOVED, _POSITION, _POSITION_IN_SEGMENT, _INTEGER_KEY = range(4)
+_MOVED, _POSITION, _POSITION_IN_SEGMENT, _INTEGER_KEY, _WIDENED = range(5)
 
 
 class Move(NamedTuple):
@@ -88,15 +90,15 @@ def launch(plan: Plan, sort: Sort, key_out: Column | None, payload: Sequence[Mov
     capacity, most = sort.items.capacity, stages.max_cooperative
     if capacity <= most:
         return stages.cooperative()
-    if len(payload) == 1 and payload[0].source is None and payload[0].target.row_bytes != 4:
+    wide = None
+    if len(payload) == 1 and payload[0].source is None and payload[0].target.row_bytes == 8:
         # Passes cost by the byte, so positions go through them narrow.
-        narrow = plan.scratch(np.uint32, capacity)
-        launch(plan, sort, key_out, [Move(None, narrow)], relative)
-        return moves.convert(plan, sort.items, narrow, payload[0].target)
+        wide, narrow = payload[0].target, plan.scratch(np.uint32, capacity)
+        stages = _Stages(plan, sort, key_out, [Move(None, narrow)], relative)
     if sort.items.counts:
         with plan.scope():
             stages.cooperative()
-    stages.flat_sweeps(least=most if sort.items.counts else 0)
+    stages.flat_sweeps(most if sort.items.counts else 0, wide)
 
 
 class _Stages:
@@ -110,9 +112,19 @@ class _Stages:
         self.max_blocks = min(plan.resident_blocks, 512)  # Origins have 23 bits.
         self.max_cooperative = self.max_tile * self.max_blocks
         self.row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in payload)
-        tile_bytes = min(SWEEP_TILE_BYTES, plan.shared_bytes // SWEEP_BLOCKS_PER_SM - SWEEP_STATIC_SHARED)
-        self.sweep_items = min(SWEEP_MAX_ITEMS, tile_bytes // (SWEEP_THREADS * self.row_bytes))
+        self.sweep_items = self._sweep_items()
         self.sweep_tile = SWEEP_THREADS * self.sweep_items
+
+    def _sweep_items(self) -> int:
+        """As many as fit, or fewer if that takes no more waves of blocks: the last wave is then fuller."""
+        tile_bytes = min(SWEEP_TILE_BYTES, self.plan.shared_bytes // SWEEP_BLOCKS_PER_SM - SWEEP_STATIC_SHARED)
+        most = min(SWEEP_MAX_ITEMS, tile_bytes // (SWEEP_THREADS * self.row_bytes))
+        if self.sort.segments is not None or self.sort.items.counts or self.capacity <= self.max_cooperative:
+            return most
+        for_a_thread = -(-self.capacity // (SWEEP_THREADS * SWEEP_BLOCKS_PER_SM * self.plan.multiprocessors))
+        waves = -(-for_a_thread // most)
+        needed = -(-for_a_thread // waves)
+        return most - SWEEP_ITEMS_STEP * int((most - needed) // SWEEP_ITEMS_STEP)
 
     # Arguments
 
@@ -126,6 +138,7 @@ class _Stages:
         listed = [struct("payload_column", kind=_MOVED, size=0, source=None, target=None)] * _MAX_PAYLOAD
         for index, (source, target) in enumerate(columns):
             kind = _MOVED if source is not None else _POSITION_IN_SEGMENT if self.relative else _POSITION
+            kind = _WIDENED if source and source.row_bytes < target.row_bytes else kind
             kind = _INTEGER_KEY if restores_key and index == 0 else kind
             sides = {"source": source.address if source else None, "target": target.address}
             listed[index] = struct("payload_column", kind=kind, size=target.row_bytes, **sides)
@@ -191,15 +204,15 @@ class _Stages:
             between=struct(f"item_exchange<u{8 * self.sort.radix_key.itemsize}>", words=words, highs=highs),
         )
 
-    def flat_sweeps(self, least: int) -> None:
+    def flat_sweeps(self, least: int, wide: Column | None) -> None:
         """The top digits often leave only short runs of ties, which one more launch sorts by all the others.
 
         That takes some launches that mostly have nothing to do, for too little gain if the keys are narrow and in a
-        Vector, which may be far from full.
+        Vector, which may be far from full. `wide` gets the last column, if given.
         """
         plan, sort = self.plan, self.sort
-        may_cut = sort.digits >= 2 * MIN_SWEPT_DIGITS + bool(sort.items.counts)
-        tie_digits = (sort.digits - MIN_SWEPT_DIGITS) * may_cut
+        has_enough_digits = sort.digits >= 2 * MIN_SWEPT_DIGITS + bool(sort.items.counts)
+        tie_digits = sort.digits - MIN_SWEPT_DIGITS if has_enough_digits else 0
         controls = plan.scratch(np.uint64, (2, _CONTROL_WORDS))
         columns = self._with_keys()
         spare = self._spare(columns)
@@ -208,17 +221,25 @@ class _Stages:
             launch = plan.kernel("sort/routes.cuh", "start_flat_sort", 1, 32)
             launch(count=sort.items, least=least, controls=2, lists=lists)
             self._sweeps(lists, jobs, tiles, sort.digits, columns, spare, tie_digits)
-        if may_cut:
-            columns = [Move(target, target) for _, target in columns]
-            lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, tie_digits)
-            self._by_blocks("sort/ties.cuh", "sort_ties", self.capacity)(
-                count=sort.items,
-                swept=Argument("sort_control*", (controls.address,)),
-                keys=self.keys(columns[0].target),
-                rows=self.payload(columns[self.key_out is None :], self.restores_key),
-                lists=lists,
-            )
-            self._sweeps(lists, jobs, tiles, tie_digits, columns, spare)
+        columns = [Move(target, target) for _, target in columns]
+        if not tie_digits:
+            return moves.convert(plan, sort.items, columns[-1].target, wide) if wide else None
+        lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, tie_digits)
+        shared: dict[str, Any] = {
+            "count": sort.items,
+            "swept": Argument("sort_control*", (controls.address,)),
+            "lists": lists,
+        }
+        delivered = [*columns[:-1], Move(columns[-1].source, wide)] if wide else columns
+        self._by_blocks("sort/ties.cuh", "sort_ties", self.capacity, TIE_ITEMS)(
+            keys=self.keys(columns[0].target),
+            rows=self.payload(delivered[self.key_out is None :], self.restores_key),
+            **shared,
+        )
+        self._sweeps(lists, jobs, tiles, tie_digits, columns, spare)
+        if wide:
+            launch = plan.kernel("sort/ties.cuh", "widen_rest", plan.grid(tiles, 1, 2), 1024)
+            launch(narrow=columns[-1].target, wide=wide.bits, **shared)
 
     # Segmented sorts
 
@@ -250,10 +271,10 @@ class _Stages:
 
     # Stages
 
-    def _by_blocks(self, header: str, function: str, longest: int) -> Callable[..., None]:
+    def _by_blocks(self, header: str, function: str, longest: int, *tuning: int) -> Callable[..., None]:
         grid = self.plan.grid(self.capacity, 32 * WARP_ITEMS[-1], 2)
         shared = min(-(-longest // TILE_THREADS), self.block_items) * TILE_THREADS * self.staged_bytes
-        return self.plan.kernel(header, function, grid, TILE_THREADS, [BLOCK_ITEMS], 2, shared)
+        return self.plan.kernel(header, function, grid, TILE_THREADS, [*tuning, BLOCK_ITEMS], 2, shared)
 
     def _with_keys(self) -> list[Move]:
         """Passes move the keys, whether the caller wants them or not."""
@@ -292,6 +313,4 @@ class _Stages:
         shared = max(self.sweep_tile * self.row_bytes, (SWEEP_THREADS // 16 + 2) * RADIX * 4)  # A tile, or its ranks.
         grid, tuning = plan.grid(tiles, 1, SWEEP_BLOCKS_PER_SM), [SWEEP_THREADS, self.sweep_items]
         launch = plan.kernel("sort/sweep.cuh", "sweep", grid, SWEEP_THREADS, tuning, SWEEP_BLOCKS_PER_SM, shared)
-        order, relative = sort.order, self.relative
-        for step in range(digits + (digits % 2 if in_place else 0)):
-            launch(lists=lists, lookback=lookback, step=step, order=order, positions_are_relative=relative, **tables)
+        launch(lists=lists, lookback=lookback, order=sort.order, positions_are_relative=self.relative, **tables)

@@ -26,12 +26,12 @@ struct sort_control {
   u32 steps;
   u32 cut;            // Digits below this one were left for `sort_ties`.
   u32 has_bad_input;  // Offsets out of order, or a key with more bits than were promised.
-  u32 tickets[9];
+  u32 drawn, swept;   // Tiles, counted through all the steps.
 
   POOLALGO_DEVICE u32 jobs() const { return jobs_and_tiles >> 32; }
   POOLALGO_DEVICE u32 tiles() const { return static_cast<u32>(jobs_and_tiles); }
 };
-static_assert(sizeof(sort_control) == 64);
+static_assert(sizeof(sort_control) == 40);
 
 struct sort_lists {
   sort_control* control;

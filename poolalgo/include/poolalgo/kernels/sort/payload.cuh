@@ -71,11 +71,13 @@ struct any_keys {
 };
 
 struct payload_column {
-  enum : i64 { moved, position, position_in_segment, integer_key };
+  enum : i64 { moved, position, position_in_segment, integer_key, widened };  // The last from u32 to u64.
   i64 kind;
   i64 size;
   const void* source;
   void* target;
+
+  POOLALGO_DEVICE i64 bytes_read() const { return kind == moved ? size : kind == widened ? 4 : 0; }
 };
 
 // The columns that a sort writes.
@@ -103,6 +105,11 @@ struct payload {
             held[u] = origins[u] < valid ? static_cast<const Word*>(each.source)[base + origins[u]] : 0;
           }
           wait();
+        } else if (sizeof(Word) == 8 && each.kind == payload_column::widened) {
+#pragma unroll
+          for (int u = 0; u < Items; ++u) {
+            held[u] = origins[u] < valid ? static_cast<const u32*>(each.source)[base + origins[u]] : 0;
+          }
         } else {
 #pragma unroll
           for (int u = 0; u < Items; ++u)

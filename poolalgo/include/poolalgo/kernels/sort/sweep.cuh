@@ -1,10 +1,11 @@
-// One device-wide radix pass over every job, in the manner of CUB's onesweep and on its ranking. It differs in taking
-// its work from the device, and in moving several columns through one large tile.
+// The device-wide radix passes over every job, in the manner of CUB's onesweep and on its ranking. They differ in
+// taking their work from the device, in sharing one launch, and in moving several columns through one large tile.
 #pragma once
 
 #include <cub/block/block_radix_rank.cuh>
 
 #include <poolalgo/kernels/prefetch.cuh>
+#include <poolalgo/kernels/relaxed.cuh>
 #include <poolalgo/kernels/sort/lists.cuh>
 
 namespace poolalgo::detail {
@@ -56,17 +57,40 @@ POOLALGO_DEVICE void load_column(T (&items)[Items], const T* column, u32 first, 
   }
 }
 
-// Step `step` of each job. Column 0 holds the keys.
+// A block's tile and step. Tickets are handed out in order, so every tile that a block waits for, in this step or the
+// one before, has a block that is running.
+struct sweep_ticket {
+  u32 step, tile;
+  u32 unreported;  // Tiles that the block has drawn in this step.
+
+  // One thread calls it once the block is done with its tile. It returns when all earlier steps are written.
+  POOLALGO_DEVICE void draw(sort_control* control, u32 steps, u32 tiles) {
+    const u32 number = atomicAdd(&control->drawn, 1);
+    if (number >= (step + 1) * tiles) {
+      __threadfence();
+      atomicAdd(&control->swept, unreported);
+      step = number / tiles, unreported = 0;
+      if (step >= steps) return;
+      while (load_relaxed(&control->swept) < step * tiles) __nanosleep(100);
+      __threadfence();
+    }
+    tile = number - step * tiles, ++unreported;
+  }
+};
+
+// Column 0 holds the keys.
 template <int Threads, int Items, class Word, class Order, class Key, class... Value>
-POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, i64 step, Order order, i64 positions_are_relative,
+POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, Order order, i64 positions_are_relative,
                            const columns<Key, Value...>& input, const columns<Key, Value...>& output,
                            const columns<Key, Value...>& spare) {
   using table = columns<Key, Value...>;
   constexpr u32 tile_size = Threads * Items;
   extern __shared__ __align__(16) u8 dynamic_shared[];  // First the ranking's storage, then the tile.
   __shared__ u32 offsets[radix];
-  __shared__ u32 tile, job_index;
+  __shared__ sweep_ticket ticket;
+  __shared__ u32 job_index;
   __shared__ sort_job job;
+  const u32 &step = ticket.step, &tile = ticket.tile;
 
   table staged;
   u8* free_space = dynamic_shared;
@@ -75,18 +99,17 @@ POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, i64 step, Or
     free_space += tile_size * sizeof(*get<C>(staged.pointers));
   });
 
-  if (step >= lists.control->steps) return;
-  const u32 tiles = lists.control->tiles();
-  if (threadIdx.x == 0) job_index = ~0u;
+  const u32 steps = lists.control->steps, tiles = lists.control->tiles();
+  if (steps == 0) return;
+  if (threadIdx.x == 0) ticket = {}, job_index = ~0u;
   while (true) {
-    // Tickets are handed out in order, so every tile that a block waits for has a block that is running.
     __syncthreads();
     if (threadIdx.x == 0) {
-      tile = atomicAdd(&lists.control->tickets[step], 1);
-      if (tile < tiles && lists.job_of(tile) != job_index) job = lists.jobs[job_index = lists.job_of(tile)];
+      ticket.draw(lists.control, steps, tiles);
+      if (lists.job_of(tile) != job_index) job = lists.jobs[job_index = lists.job_of(tile)];
     }
     __syncthreads();
-    if (tile >= tiles) return;
+    if (step >= steps) return;
     if (step >= job.steps) continue;
 
     // The job is read from shared memory where it is used: the registers are all taken by the tile.

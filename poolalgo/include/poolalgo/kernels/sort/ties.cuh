@@ -63,11 +63,16 @@ class value_bins {
   u32 zeros_, scale_;
 };
 
-// Of the `room` rows from `begin`, sorts those whose radix keys are at most `greatest`. They come first, and none is
-// below `least`. Returns their number.
+struct taken_rows {
+  u32 count;
+  bool are_sorted;
+};
+
+// Of the `room` rows from `begin`, takes those whose radix keys are at most `greatest`, and sorts them unless a bin is
+// crowded. They come first, and none is below `least`.
 template <int MaxItems, class RadixKey>
-POOLALGO_DEVICE u32 sort_up_to(tile_storage& storage, const any_keys<RadixKey>& keys, const payload& rows, u32 begin,
-                               u32 room, RadixKey least, RadixKey greatest) {
+POOLALGO_DEVICE taken_rows sort_up_to(tile_storage& storage, const any_keys<RadixKey>& keys, const payload& rows,
+                                      u32 begin, u32 room, RadixKey least, RadixKey greatest) {
   extern __shared__ __align__(16) u8 dynamic_shared[];
   RadixKey* const binned = reinterpret_cast<RadixKey*>(dynamic_shared);
   u16* const binned_origins = reinterpret_cast<u16*>(binned + room);
@@ -88,10 +93,7 @@ POOLALGO_DEVICE u32 sort_up_to(tile_storage& storage, const any_keys<RadixKey>& 
   __syncthreads();
   const bool is_crowded = bins.find_starts();
   const u32 n = bins.start(bins.count);
-  if (is_crowded) {
-    sort_in_block<MaxItems>(storage, keys, rows, begin, n);
-    return n;
-  }
+  if (is_crowded) return {n, false};
 #pragma unroll
   for (int u = 0; u < MaxItems; ++u) {
     if (item(u) >= n) continue;
@@ -117,18 +119,18 @@ POOLALGO_DEVICE u32 sort_up_to(tile_storage& storage, const any_keys<RadixKey>& 
   }
   const auto key = [&](int u) { return binned[item(u)] ^ RadixKey(keys.flip); };
   rows.deliver(begin, n, origins, 0, [&](int u) { return ranks[item(u)]; }, key, [] { __syncthreads(); });
-  return n;
+  return {n, true};
 }
 
 // A block takes the runs that begin in its share of the rows, and lists those that no tile holds as jobs. Other blocks
 // reorder their runs meanwhile, which changes nothing in the digits that tell runs apart.
-template <int MaxItems, class RadixKey>
+template <int BinnedItems, int MaxItems, class RadixKey>
 POOLALGO_DEVICE void sort_ties(length count, const sort_control* swept, const any_keys<RadixKey>& keys,
                                const payload& rows, const sort_lists& lists) {
   __shared__ tile_storage storage;
   if (swept->cut == 0) return;
   const RadixKey low = (RadixKey(1) << 8 * swept->cut) - 1;
-  const u32 n = count.get(), room = lists.max_for_a_block;
+  const u32 n = count.get(), room = smaller<u32>(BinnedItems * tile_threads, lists.max_for_a_block);
   const auto run_end = [&](u32 row) -> u32 {
     const RadixKey last = keys.radix_key_at(row) | low;
     const auto ties = [&](i64 other) { return keys.radix_key_at(other) <= last; };
@@ -140,25 +142,47 @@ POOLALGO_DEVICE void sort_ties(length count, const sort_control* swept, const an
   const u32 first = u64(n) * blockIdx.x / gridDim.x, end = u64(n) * (blockIdx.x + 1) / gridDim.x;
   for (u32 begin = first == 0 ? 0 : run_end(first - 1); begin < end;) {
     const RadixKey least = keys.radix_key_at(begin) & ~low;
-    RadixKey greatest = keys.radix_key_at(end - 1) | low;
-    if (begin + room < n) {
-      const RadixKey beyond = keys.radix_key_at(begin + room) & ~low;
-      if (beyond == least) {
-        const run tie{begin, run_end(begin + room) - begin};
-        if (threadIdx.x < 32) lists.add_job(tie);
-        begin += tie.length;
-        continue;
+    const RadixKey last = keys.radix_key_at(end - 1) | low;
+    const u32 size = smaller(room, n - begin), after = begin + size;
+    const RadixKey beyond = after < n ? keys.radix_key_at(after) & ~low : 0;
+    taken_rows taken;
+    if (after < n && beyond == least) {
+      taken = {run_end(after) - begin, false};
+    } else {
+      prefetch_bytes<tile_threads>(keys.data, after * keys.size, smaller(room, n - after) * keys.size);
+      for (int c = 0; c < rows.count; ++c) {
+        const i64 bytes = rows.column[c].bytes_read();
+        prefetch_bytes<tile_threads>(rows.column[c].source, begin * bytes, size * bytes);
       }
-      greatest = smaller(greatest, beyond - 1);
-      const u32 ahead = smaller(room, n - begin - room);
-      prefetch_bytes<tile_threads>(keys.data, (begin + room) * keys.size, ahead * keys.size);
+      taken = sort_up_to<BinnedItems>(storage, keys, rows, begin, size, least, smaller<RadixKey>(last, beyond - 1));
     }
-    for (int c = 0; c < rows.count; ++c) {
-      const payload_column& each = rows.column[c];
-      if (each.kind != payload_column::moved) continue;
-      prefetch_bytes<tile_threads>(each.source, begin * each.size, smaller(room, n - begin) * each.size);
+    if (taken.count > lists.max_for_a_block) {
+      if (threadIdx.x < 32) lists.add_job({begin, taken.count});
+    } else if (!taken.are_sorted) {
+      __syncthreads();
+      sort_in_block<MaxItems>(storage, keys, rows, begin, taken.count);
     }
-    begin += sort_up_to<MaxItems>(storage, keys, rows, begin, smaller(room, n - begin), least, greatest);
+    begin += taken.count;
+  }
+}
+
+// Widens the positions that `sort_ties` did not: those of its jobs, or all if it had nothing to do.
+POOLALGO_DEVICE void widen_rest(length count, const sort_control* swept, const sort_lists& lists, const u32* narrow,
+                                u64* wide) {
+  constexpr int items = 8;
+  const bool takes_all = swept->cut == 0;
+  const u32 n = count.get(), tiles = takes_all ? divide_up<u32>(n, lists.tile) : lists.control->tiles();
+  for (u32 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    const sort_job job = takes_all ? sort_job{0, n} : lists.jobs[lists.job_of(tile)];
+    const u32 first = job.begin + (tile - job.first_tile) * lists.tile;
+    const u32 end = smaller<u32>(first + lists.tile, job.begin + job.length);
+    for (u32 row = first + threadIdx.x; row < end; row += items * blockDim.x) {
+      u32 held[items];
+#pragma unroll
+      for (int u = 0; u < items; ++u) held[u] = row + u * blockDim.x < end ? narrow[row + u * blockDim.x] : 0;
+#pragma unroll
+      for (int u = 0; u < items && row + u * blockDim.x < end; ++u) wide[row + u * blockDim.x] = held[u];
+    }
   }
 }
 
