@@ -27,6 +27,10 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 THREADS = 256
 MIN_BLOCKS_PER_SM = 4
 STAGED_BYTES = 128  # For each thread, in shared memory.
+# Fewer threads with more items each spend less on shuffles, but take longer over one tile and need more shared memory.
+LONG_ROWS_PER_SM = 16384
+LONG_THREADS = 160
+LONG_STAGED_BYTES = 256
 
 _PLACE = np.dtype(np.uint16)
 _NO_COLUMNS = Argument("columns<>")
@@ -175,9 +179,12 @@ def _kernel(
     plan: Plan, function: str, rows: Length, loaded: Sequence[DType], staged: Sequence[DType], total: Sequence[DType]
 ) -> Callable[..., None]:
     """A kernel of runs.cuh, which has one more item than there are rows."""
-    items = STAGED_BYTES // max(sum(dtype.itemsize for dtype in dtypes) for dtypes in (loaded, staged))
-    width = 16 // max(dtype.itemsize for dtype in loaded)
-    tiling = Tiling.fitting(THREADS if items else 32, MIN_BLOCKS_PER_SM, min(items, MAX_ITEMS), width)
+    has_room = plan.shared_bytes > MIN_BLOCKS_PER_SM * LONG_THREADS * LONG_STAGED_BYTES
+    is_long = has_room and rows.capacity > LONG_ROWS_PER_SM * plan.multiprocessors
+    threads, room, pack = (LONG_THREADS, LONG_STAGED_BYTES, 32) if is_long else (THREADS, STAGED_BYTES, 16)
+    items = room // max(sum(dtype.itemsize for dtype in dtypes) for dtypes in (loaded, staged))
+    width = min(pack // max(dtype.itemsize for dtype in loaded), 16)
+    tiling = Tiling.fitting(threads if items else 32, MIN_BLOCKS_PER_SM, min(items, MAX_ITEMS), width)
     extent = Length(rows.capacity + 1, rows.counts)
     carried = [count_dtype(extent.capacity), *total]
     return functools.partial(single_pass(plan, "runs.cuh", function, tiling, extent, carried), rows=rows)

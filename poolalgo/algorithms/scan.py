@@ -25,10 +25,9 @@ from poolalgo.planning.operands import Column, Form, Length, Table
 from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 
 THREADS = 256
-MIN_BLOCKS_PER_SM = 4
-SEGMENTED_BLOCKS_PER_SM = 3
-HELD_BYTES = 128  # For each thread, in registers.
-MAX_ITEMS = 32  # A thread's heads are the bits of one word.
+MIN_BLOCKS_PER_SM = 3
+HELD_BYTES = 192  # For each thread, in registers.
+MAX_ITEMS = 32  # Where there are heads: a thread's are the bits of one word.
 
 
 def scan(
@@ -83,7 +82,7 @@ def plan_scan(plan: Plan, op: Operator, values: Table, lines: Lines, result: Tab
         width = 1 if segments.width is None else segments.width
         return plan_from_heads(plan, segments.rows, width, op, values, result, _heads(plan, segments), exclusive)
     source, loaded = op.tile_input(values)
-    tiling = _tiling(MIN_BLOCKS_PER_SM, loaded, op.accumulators, op.dtypes)
+    tiling = _tiling(loaded, op.accumulators, op.dtypes)
     launch = single_pass(plan, "scan.cuh", "scan", tiling, lines.length, op.accumulators)
     launch(rows=lines.length, op=op, input=source, out=op.writing(result), exclusive=exclusive)
 
@@ -109,7 +108,7 @@ def plan_from_heads(
 ) -> None:
     """Scan `width` items a row, starting anew where `heads` (see kernels/heads.cuh), which loads `keys`, says."""
     source, loaded = op.tile_input(values)
-    tiling = _tiling(SEGMENTED_BLOCKS_PER_SM, (*loaded, *keys), op.accumulators, op.dtypes)
+    tiling = _tiling((*loaded, *keys), op.accumulators, op.dtypes, has_heads=True)
     items, carried = Length(rows.capacity * width, rows.counts), [np.dtype(np.uint32), *op.accumulators]
     launch = single_pass(plan, "scan.cuh", "scan_segments", tiling, items, carried)
     launch(rows=rows, width=width, op=op, input=source, out=op.writing(result), source=heads, exclusive=exclusive)
@@ -153,7 +152,7 @@ def plan_offsets(plan: Plan, counts: Table, into: Column, sink: Argument | None 
     plan.faults()
     rows, wide = counts.length, [np.dtype(np.uint64)]
     counts = plan.readable(counts, rows, in_tiles=True)
-    tiling = _tiling(MIN_BLOCKS_PER_SM, computed.tiled_dtypes(counts, wide), wide, [into.dtype])
+    tiling = _tiling(computed.tiled_dtypes(counts, wide), wide, [into.dtype])
     launch = single_pass(plan, "scan.cuh", "offsets", tiling, Length(rows.capacity + 1, rows.counts), wide)
     out = Table("offsets", (into.bits,), rows)
     launch(rows=rows, counts=computed.reader(counts), out=out, end=sink or plan.sink(into.capacity))
@@ -167,8 +166,11 @@ def offsets_on_host(note: Note, counts: NDArray[Any]) -> NDArray[np.int64]:
     return np.concatenate([[0], wide.clip(0).cumsum()])
 
 
-def _tiling(min_blocks_per_sm: int, loaded: Sequence[DType], held: Sequence[DType], stored: Sequence[DType]) -> Tiling:
+def _tiling(loaded: Sequence[DType], held: Sequence[DType], stored: Sequence[DType], has_heads: bool = False) -> Tiling:
     """Packs as wide as the widest column allows, so that every load and store of a warp is contiguous."""
-    row_bytes = max(sum(dtype.itemsize for dtype in dtypes) for dtypes in (loaded, held))
+    loaded_bytes, held_bytes = (max(sum(dtype.itemsize for dtype in dtypes), 4) for dtypes in (loaded, held))
+    items = HELD_BYTES // max(loaded_bytes, held_bytes)
+    if has_heads:  # They need registers too, so wider items are fewer still.
+        items = min(items, MAX_ITEMS * 4 // held_bytes)
     widest = max(dtype.itemsize for dtype in (*loaded, *stored))
-    return Tiling.fitting(THREADS, min_blocks_per_sm, min(HELD_BYTES // row_bytes, MAX_ITEMS), 16 // widest)
+    return Tiling.fitting(THREADS, MIN_BLOCKS_PER_SM, items, 16 // widest)

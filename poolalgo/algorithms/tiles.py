@@ -12,7 +12,7 @@ from poolalgo.planning.operands import Length
 from poolalgo.planning.plan import Plan
 
 PAUSE = 100  # Nanoseconds between two polls of an earlier tile.
-AHEAD_PER_SM = 2  # A block prefetches a later tile, by about half of those that run at once.
+AHEAD_PER_SM = 1  # How many tiles later the one is that a block prefetches.
 MAX_NARROW_COUNT = 2**32 - 2  # Up to here, tiles pass their counts on in 32 bits.
 _LINE = 16  # Words.
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.algorithms import tiles
+from poolalgo.algorithms import runs, tiles
 from tests.algorithms import data
 from tests.algorithms.oracles import (
     by_column,
@@ -76,7 +76,7 @@ CASES = [
         keys_and_values,
         lambda keys, values: in_segments(running_sum, values, run_bounds(keys)),
         dtypes=("f4", "i4", "f8"),
-        thresholds=(4096,),
+        thresholds=(4096, 6144),
         rows=(0, 1),
         in_place=lambda keys, values: values,
         compare="close",
@@ -119,8 +119,10 @@ def test_nans_are_one_run_and_a_run_keeps_its_first_key(pool):
     assert_same(pa.to_host(pa.unique(pa.asarray(keys), return_counts=True)), (keys[[0, 2]], np.array([4, 2])))
 
 
-@pytest.mark.parametrize("length", [1, 512, 4096, 200_000])
-def test_runs_of_one_length_in_place(pool, length):
+@pytest.mark.parametrize("long_rows", [runs.LONG_ROWS_PER_SM, 0])
+@pytest.mark.parametrize("length", [1, 512, 4096, 5120, 200_000])
+def test_runs_of_one_length_in_place(pool, monkeypatch, length, long_rows):
+    monkeypatch.setattr(runs, "LONG_ROWS_PER_SM", long_rows)
     keys = np.arange(200_000, dtype="i4") // length
     firsts, counts = np.unique(keys, return_counts=True)
     assert_same(pa.to_host(pa.run_length_encode(pa.asarray(keys))), (firsts, counts))
@@ -146,9 +148,19 @@ def test_a_function_needs_no_init_and_keeps_its_order(pool):
     assert_same(pa.to_host(pa.reduce_by_key(*rows, compose))[1], doubled(totals))
 
 
-def test_keys_wider_than_a_thread_can_stage(pool):
+@pytest.mark.parametrize("case", CASES[:3], ids=lambda case: case.name)
+def test_the_tiles_of_long_inputs(pool, monkeypatch, case):
+    monkeypatch.setattr(runs, "LONG_ROWS_PER_SM", 0)
+    for dtype, n in itertools.product(case.dtypes, (1, 1023, 1024, 5119, 5120, 12_345)):
+        arguments = case.arguments(n, dtype)
+        case.check(case.call(*on_device(arguments)), arguments)
+
+
+@pytest.mark.parametrize(("columns", "long_rows"), [(17, runs.LONG_ROWS_PER_SM), (17, 0), (33, 0)])
+def test_keys_wider_than_a_thread_can_stage(pool, monkeypatch, columns, long_rows):
+    monkeypatch.setattr(runs, "LONG_ROWS_PER_SM", long_rows)
     rng = np.random.default_rng(0)
-    keys = tuple(np.cumsum(rng.random(500) < 0.02) for _ in range(17))
+    keys = tuple(np.cumsum(rng.random(500) < 0.02) for _ in range(columns))
     assert_same(pa.to_host(pa.run_length_encode(on_device(keys))), encoded(keys))
 
 

@@ -1,4 +1,5 @@
-// Where a scan starts anew. Each source gives flags for a thread's items in a warp's tile of `filled` items.
+// Where a scan starts anew. Each source gives flags for a thread's items in a warp's tile of `filled` items, and the
+// columns that it reads for them.
 #pragma once
 
 #include <poolalgo/kernels/lanes.cuh>
@@ -13,6 +14,8 @@ struct no_heads {};
 // The first item of each row.
 struct row_heads {
   u64 width;
+
+  POOLALGO_DEVICE columns<> stored() const { return {}; }
 
   template <class Tiling, class Count>
   POOLALGO_DEVICE u32 find(i64 start, int filled) const {
@@ -33,6 +36,8 @@ struct row_heads {
 struct marked_heads {
   u32* marks;
   segments parts;
+
+  POOLALGO_DEVICE columns<> stored() const { return {}; }
 
   template <class Tiling, class Count>
   POOLALGO_DEVICE u32 find(i64 start, int filled) const {
@@ -71,6 +76,8 @@ struct key_heads {
   using key = typename Keys::row_type;
   Keys keys;
   Order order;
+
+  POOLALGO_DEVICE Keys stored() const { return keys; }
 
   template <class Tiling, class Count>
   POOLALGO_DEVICE u32 find(i64 start, int filled) const {

@@ -112,8 +112,7 @@ POOLALGO_DEVICE void scan_segments(length rows, i64 width, const Op& op, const I
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, input, start, filled);
     const u32 heads = source.template find<Tiling, Count>(start, filled);
-    lookback.prefetch(tile, input.stored());
-    if constexpr (requires { source.keys; }) lookback.prefetch(tile, source.keys);
+    lookback.prefetch(tile, input.stored(), source.stored());
     u32 outside = 0;  // Items in no segment, which are only converted.
     if constexpr (has_outside) outside = source.template outside<Tiling>(start, filled);
     if (op.has_init) {
