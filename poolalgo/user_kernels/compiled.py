@@ -18,11 +18,12 @@ from poolalgo.user_kernels.signature import POINTER, VALUE, VECTOR, parameters_o
 from poolalgo.user_kernels.values import converter
 
 MAX_KERNELS = 256
+_FEW_REGISTERS = "--maxrregcount=64"  # Any block has room for so many.
 
 
 class CompiledKernel:
     def __init__(self, source: Source, backend: Backend) -> None:
-        self._source, limits = source, backend.kernel_limits(source)
+        self._source, self._backend, limits = source, backend, backend.kernel_limits(source)
         self.max_threads, self.max_shared = limits.threads, limits.shared_bytes
         # For each parameter: its name, its converter if it is taken by value, whether it is written, and its type.
         self._intake: list[tuple[str, Any, bool, Any]] = []
@@ -33,6 +34,12 @@ class CompiledKernel:
             convert = converter(f"{source.name}: {name}", parameter.items[0]) if parameter.form == VALUE else None
             self._intake.append((name, convert, not all(item.is_const for item in parameter.items), parameter))
         self.parameter_count = len(self._intake)
+
+    def for_block(self, threads: int) -> "CompiledKernel":
+        options = self._source.options
+        if threads <= self.max_threads or any("maxrregcount" in option for option in options):
+            return self
+        return compiled_for(self._source._replace(options=(*options, _FEW_REGISTERS)), self._backend)
 
     def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         array_type = call.core.backend.array_type

@@ -14,7 +14,7 @@ from poolalgo.extras import require
 from poolalgo.storage import VectorBase
 from poolalgo.user_kernels.compiled import compiled_for
 from poolalgo.user_kernels.options import checked
-from poolalgo.user_kernels.shapes import MAX_BLOCKS, launch_shape
+from poolalgo.user_kernels.shapes import MAX_BLOCKS, launch_shape, threads_in
 from poolalgo.user_kernels.signature import described
 
 _THREADS_OVER_ROWS = 256  # A block of this many has room for the most registers that a thread can use.
@@ -27,6 +27,9 @@ class _Launcher(Protocol):
     parameter_count: int
     max_threads: int
     max_shared: int
+
+    def for_block(self, threads: int) -> "_Launcher":
+        """Itself, or another build that may run so many threads."""
 
     def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         """Take the arguments in, check them, and run the call."""
@@ -117,6 +120,7 @@ class Kernel:
         launcher = self._launcher_for(backend)
         grid, block = (tuple(x) if isinstance(x, list) else x for x in (grid, block))
         try:
+            launcher = launcher.for_block(threads_in(block))
             found = launcher, launch_shape(grid, block, shared_mem, launcher.max_threads, launcher.max_shared)
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None

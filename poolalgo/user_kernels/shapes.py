@@ -19,6 +19,10 @@ def launch_shape(grid: Any, block: Any, shared: Any, max_threads: int, max_share
     return *grid, *block, whole_number("shared_mem", shared, most=max_shared)
 
 
+def threads_in(block: Any) -> int:
+    return math.prod(_extents("block", block, MAX_THREADS))
+
+
 def _extents(name: str, extents: Any, most: Shape) -> Shape:
     if not isinstance(extents, tuple):
         return whole_number(name, extents, 1, most[0]), 1, 1

@@ -156,7 +156,8 @@ def check_sort(dtype, form, lengths, block=(48, 2), with_values=True):
 
 
 def lengths_for(form):
-    return [0, 1, 2, 5, 6, 15, 16, 17, 33, 80, 81, 122, 123] + ([224, 225, 449, 599, 600] if "block" in form else [])
+    longer = [224, 225, 449, 599, 600] if "block" in form else []
+    return [0, 1, 2, 5, 6, 10, 11, 15, 16, 17, 33, 80, 81, 122, 123, *longer]
 
 
 @pytest.mark.gpu

@@ -130,6 +130,29 @@ def test_wrong_launch_shapes_are_refused(compiler, grid, block, shared, message)
         pa.Kernel(SOURCE, "add<float>")(grid, block, (floats(), None, 1, 8), shared_mem=shared)
 
 
+HUNGRY = """
+__global__ void hungry(unsigned* x, int rounds) {
+  unsigned held[100];
+  for (int i = 0; i < 100; ++i) held[i] = x[i * 1024 + threadIdx.x];
+  for (int round = 0; round < rounds; ++round) {
+#pragma unroll
+    for (int i = 1; i < 100; ++i) held[i] += held[i - 1];
+  }
+  for (int i = 0; i < 100; ++i) x[i * 1024 + threadIdx.x] = held[i];
+}
+"""
+
+
+@pytest.mark.gpu
+def test_a_kernel_gives_up_registers_for_a_block_that_has_no_room_for_them():
+    given = np.random.default_rng(0).integers(0, 100, (100, 1024), "u4")
+    x = pa.asarray(given)
+    with pytest.raises(pa.ArgumentError, match="block has 1024 threads"):
+        pa.Kernel(HUNGRY, "hungry", options=("-maxrregcount=128",))(1, 1024, (x, 2))
+    pa.Kernel(HUNGRY, "hungry")(1, 1024, (x, 2))
+    assert_same(pa.to_host(x), given.cumsum(0, dtype="u4").cumsum(0, dtype="u4"))
+
+
 @pytest.mark.gpu
 def test_what_only_the_driver_knows_is_refused():
     with pytest.raises(pa.ArgumentError, match="can run 64 at most"):

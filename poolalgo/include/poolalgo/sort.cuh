@@ -30,16 +30,17 @@ POOLALGO_DEVICE void move_value(Value* to, int at, const Value* from, int index)
   if constexpr (!is_same<Value, cub::NullType>) to[at] = from[index];
 }
 
-// Sorts a piece of `Words` registers at a time, and merges it into the sorted front from the back. Many threads' arrays
-// outgrow the caches, so the time goes into moves through memory, and this needs no second copy there.
+// Sorts a piece of at most `Words` registers at a time, and merges it into the sorted front from the back. Many
+// threads' arrays outgrow the caches, so the time goes into moves through memory, and this needs no second copy there.
 template <int Words, class Key, class Value, class Less>
 POOLALGO_DEVICE void sort_alone(Key* keys, Value* values, int n, Less less) {
   constexpr int pair_words = divide_up<int>(sizeof(Key), 4) + divide_up<int>(sizeof(Value), 4);
-  constexpr int piece = divide_up(Words, pair_words);
+  constexpr int piece = larger(Words / larger(pair_words, 3), 1);
   Key piece_keys[piece];  // The last in order comes first.
   Value piece_values[piece];
-  for (int sorted = 0; sorted < n; sorted += piece) {
-    int count = smaller(piece, n - sorted);
+  // The short piece comes first, where it has no front to move.
+  for (int sorted = 0, end = (n - 1) % piece + 1; sorted < n; sorted = end, end += piece) {
+    int count = end - sorted;
 #pragma unroll
     for (int i = 0; i < piece; ++i) {
       piece_keys[i] = keys[sorted + larger(count - 1 - i, 0)];
@@ -142,7 +143,7 @@ POOLALGO_DEVICE void sort_together(Key* keys, Value* values, int n, Less less, i
 // One thread sorts `n` pairs of its own.
 template <class Key, class Value, class Less = detail::key_less>
 POOLALGO_DEVICE void thread_sort_by_key(Key* keys, Value* values, int n, Less less = {}) {
-  // More registers would be quicker, but would leave too few for a block of 1024 threads.
+  // More registers would be quicker, but a thread in a block of 1024 has only 64 in all.
   detail::sort_alone<30>(keys, values, n, less);
 }
 

@@ -28,6 +28,9 @@ class NumbaLauncher:
         bounds = unofficial.numba_options(kernel)["launch_bounds"] or MAX_THREADS[0]
         self.max_threads, self.max_shared = bounds[0] if isinstance(bounds, tuple) else bounds, backend.shared_bytes
 
+    def for_block(self, threads: int) -> "NumbaLauncher":
+        return self
+
     def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         form = take(call, "args", tuple(args))
         call.numbers += shape
