@@ -117,7 +117,7 @@ POOLALGO_DEVICE taken_rows sort_up_to(tile_storage& storage, const any_keys<Radi
     } while (++other < end);
     ranks[item(u)] = rank;
   }
-  const auto key = [&](int u) { return binned[item(u)] ^ RadixKey(keys.flip); };
+  const auto key = [&](int u) { return item(u) < n ? binned[item(u)] ^ RadixKey(keys.flip) : 0; };
   rows.deliver(begin, n, origins, 0, [&](int u) { return ranks[item(u)]; }, key, [] { __syncthreads(); });
   return {n, true};
 }
