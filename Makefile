@@ -53,17 +53,17 @@ check-package: .venv/installed
 			&& env/bin/poolalgo demo --device cpu); status=$$?; rm -rf $$place; [ $$status = 0 ] || exit 1; \
 	done
 
-# Every kernel under compute-sanitizer. The tests of waiting are left out, since the tool itself waits, and synccheck
-# gets no device loop, since it takes any barrier inside one for a fault.
-SANITIZED := (test_scratch_is_not or not TestShared or test_vectors and rows) \
-	and not (busy or wait or compile or cpp_program or both_sides or constant or 3000000 or past_what or just_fill)
+# Every kernel under compute-sanitizer. The tests of waiting are left out, since the tool itself waits, and so is one of
+# peak memory, since arrays are freed late under it. Another needs a real device loop.
+SANITIZED := (test_scratch_is_not or not TestShared or test_vectors and rows) and not (busy or wait or does_not_store \
+	or assigns_another or compile or cpp_program or both_sides or constant or 3000000 or past_what or just_fill)
 SANITIZE = compute-sanitizer --tool $(1) --target-processes all --report-api-errors no --error-exitcode 1 \
-	$(BIN)/pytest --numprocesses=5 --quiet -m "not xdist_group" -k "$(SANITIZED) $(2)" \
+	$(BIN)/pytest --numprocesses=5 --quiet --imitate=no-loops -m "not xdist_group" -k "$(SANITIZED)" \
 	tests/algorithms tests/arrays/test_vector.py tests/user_kernels/test_device_headers.py
 sanitize: .venv/installed
 	POOLALGO_DEBUG=1 $(call SANITIZE,memcheck)
 	$(call SANITIZE,racecheck)
-	$(call SANITIZE,synccheck,and not a_loop_thins)
+	$(call SANITIZE,synccheck)
 
 lint: .venv/installed
 	$(BIN)/ruff check

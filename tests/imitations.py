@@ -5,6 +5,7 @@ import functools
 
 import pytest
 
+import poolalgo as pa
 from poolalgo.backends import compiler, devices
 from poolalgo.backends.host.backend import HostBackend
 from poolalgo.backends.streams import StreamState
@@ -60,7 +61,18 @@ def old_driver(patch):
         patch.setattr(versions, "_driver_serves", lambda *cuda: cuda <= (12, 4))
 
 
-IMITATIONS = {"t4": t4, "mps": mps, "green": green, "old-driver": old_driver}
+def no_loops(patch):
+    """A launch and a wait for each round of a replay, since compute-sanitizer cannot follow a device loop."""
+
+    def replay(graph, times=1, once=pa.Graph.replay):
+        for _ in range(times):
+            once(graph)
+            pa.current_stream().synchronize()
+
+    patch.setattr(pa.Graph, "replay", replay)
+
+
+IMITATIONS = {"t4": t4, "mps": mps, "green": green, "old-driver": old_driver, "no-loops": no_loops}
 
 
 def _limit_the_host(patch, blocks):
