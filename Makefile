@@ -53,8 +53,8 @@ check-package: .venv/installed
 			&& env/bin/poolalgo demo --device cpu); status=$$?; rm -rf $$place; [ $$status = 0 ] || exit 1; \
 	done
 
-# Every kernel under compute-sanitizer. The tests of waiting are left out, since the tool itself waits, and so is one of
-# peak memory, since arrays are freed late under it. Another needs a real device loop.
+# Every kernel under compute-sanitizer. Left out are the tests of waiting, since the tool itself waits, one of peak
+# memory, which reads higher under it, one that needs a real device loop, and some large sorts, for their time.
 SANITIZED := (test_scratch_is_not or not TestShared or test_vectors and rows) and not (busy or wait or does_not_store \
 	or assigns_another or compile or cpp_program or both_sides or constant or 3000000 or past_what or just_fill)
 SANITIZE = compute-sanitizer --tool $(1) --target-processes all --report-api-errors no --error-exitcode 1 \
