@@ -14,6 +14,7 @@ from poolalgo.errors import ArgumentError, CudaError
 from poolalgo.planning.layouts import Arrays
 from poolalgo.planning.plan import Plan
 from poolalgo.user_kernels.pointers import words_of
+from poolalgo.user_kernels.shapes import MAX_THREADS, check_block
 from poolalgo.user_kernels.signature import POINTER, VALUE, VECTOR, parameters_of
 from poolalgo.user_kernels.values import converter
 
@@ -24,7 +25,7 @@ _FEW_REGISTERS = "--maxrregcount=64"  # Any block has room for so many.
 class CompiledKernel:
     def __init__(self, source: Source, backend: Backend) -> None:
         self._source, self._backend, limits = source, backend, backend.kernel_limits(source)
-        self.max_threads, self.max_shared = limits.threads, limits.shared_bytes
+        self.max_threads, self._max_shared = limits.threads, limits.shared_bytes
         # For each parameter: its name, its converter if it is taken by value, whether it is written, and its type.
         self._intake: list[tuple[str, Any, bool, Any]] = []
         for index, parameter in enumerate(parameters_of(source, limits.architecture)):
@@ -35,11 +36,13 @@ class CompiledKernel:
             self._intake.append((name, convert, not all(item.is_const for item in parameter.items), parameter))
         self.parameter_count = len(self._intake)
 
-    def for_block(self, threads: int) -> "CompiledKernel":
+    def for_block(self, threads: int, shared: int) -> "CompiledKernel":
         options = self._source.options
-        if threads <= self.max_threads or any("maxrregcount" in option for option in options):
-            return self
-        return compiled_for(self._source._replace(options=(*options, _FEW_REGISTERS)), self._backend)
+        if self.max_threads < threads <= MAX_THREADS[0] and not any("maxrregcount" in option for option in options):
+            smaller = self._source._replace(options=(*options, _FEW_REGISTERS))
+            return compiled_for(smaller, self._backend).for_block(threads, shared)
+        check_block(threads, shared, self.max_threads, self._max_shared)
+        return self
 
     def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         array_type = call.core.backend.array_type

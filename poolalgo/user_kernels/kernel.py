@@ -14,7 +14,7 @@ from poolalgo.extras import require
 from poolalgo.storage import VectorBase
 from poolalgo.user_kernels.compiled import compiled_for
 from poolalgo.user_kernels.options import checked
-from poolalgo.user_kernels.shapes import MAX_BLOCKS, launch_shape, threads_in
+from poolalgo.user_kernels.shapes import MAX_BLOCKS, block_needs, launch_shape
 from poolalgo.user_kernels.signature import described
 
 _THREADS_OVER_ROWS = 256  # A block of this many has room for the most registers that a thread can use.
@@ -26,10 +26,9 @@ class _Launcher(Protocol):
 
     parameter_count: int
     max_threads: int
-    max_shared: int
 
-    def for_block(self, threads: int) -> "_Launcher":
-        """Itself, or another build that may run so many threads."""
+    def for_block(self, threads: int, shared: int) -> "_Launcher":
+        """Itself, or another build that can run such a block. It refuses one that none can."""
 
     def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         """Take the arguments in, check them, and run the call."""
@@ -120,8 +119,8 @@ class Kernel:
         launcher = self._launcher_for(backend)
         grid, block = (tuple(x) if isinstance(x, list) else x for x in (grid, block))
         try:
-            launcher = launcher.for_block(threads_in(block))
-            found = launcher, launch_shape(grid, block, shared_mem, launcher.max_threads, launcher.max_shared)
+            shape = launch_shape(grid, block, shared_mem)
+            found = launcher.for_block(*block_needs(shape)), shape
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None
         if len(self._shapes) >= _MAX_SHAPES:

@@ -11,16 +11,21 @@ MAX_BLOCKS = 2**31 - 1, 65535, 65535
 MAX_THREADS = 1024, 1024, 64
 
 
-def launch_shape(grid: Any, block: Any, shared: Any, max_threads: int, max_shared: int) -> Shape:
+def launch_shape(grid: Any, block: Any, shared: Any) -> Shape:
     """Three extents each for the grid and the block, and the bytes of dynamic shared memory."""
     grid, block = _extents("grid", grid, MAX_BLOCKS), _extents("block", block, MAX_THREADS)
-    if (threads := math.prod(block)) > max_threads:
+    return *grid, *block, whole_number("shared_mem", shared)
+
+
+def block_needs(shape: Shape) -> tuple[int, int]:
+    """Its threads, and its bytes of dynamic shared memory."""
+    return math.prod(shape[3:6]), shape[6]
+
+
+def check_block(threads: int, shared: int, max_threads: int, max_shared: int) -> None:
+    if threads > max_threads:
         raise ArgumentError(f"block has {threads} threads, and this kernel can run {max_threads} at most: use fewer")
-    return *grid, *block, whole_number("shared_mem", shared, most=max_shared)
-
-
-def threads_in(block: Any) -> int:
-    return math.prod(_extents("block", block, MAX_THREADS))
+    whole_number("shared_mem", shared, most=max_shared)
 
 
 def _extents(name: str, extents: Any, most: Shape) -> Shape:

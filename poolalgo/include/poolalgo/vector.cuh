@@ -21,7 +21,8 @@ struct row_source {
   // The first of `rows` new rows, some of which may lie past the capacity.
   POOLALGO_DEVICE i64 take(int rows) const {
     const i64 first = atomicAdd(reinterpret_cast<u64*>(count), static_cast<u64>(rows));
-    const bool is_negative = first<0, overflows = first> capacity - rows;
+    const bool is_negative = first < 0;
+    const bool overflows = first > capacity - rows;
     if (overflows && !is_negative) {
       // Whoever overshoots pulls the count back, and never below the capacity, so no row is handed out twice.
       atomicMin(count, capacity);
@@ -44,26 +45,18 @@ struct row_source {
 
   // The first of the `rows` that the calling warp wants. The block's warps get theirs in order, from one atomic.
   POOLALGO_DEVICE i64 take_for_block(int rows) const {
-    // Each array is written before one barrier and read before the other, so calls in a loop need no third.
+    // Each of these is written before one barrier and read before the other, so calls in a loop need no third.
     __shared__ int warp_rows[32];
-    __shared__ i64 warp_first[32];
-    const int warp = rank_in_block() / 32, lane = rank_in_warp();
-    const u32 lanes = lanes_of_warp();
-    if (lane == 0) warp_rows[warp] = rows;
+    __shared__ i64 first;
+    const int warp = rank_in_block() >> 5;
+    if (rank_in_warp() == 0) warp_rows[warp] = rows;
     __syncthreads();
-    if (warp == 0) {
-      const int last = (threads_in_block() - 1) / 32;
-      const int own = lane <= last ? warp_rows[lane] : 0;
-      int through = own;
-      for (int step = 1; step <= last; step *= 2) {
-        const int before = __shfl_up_sync(lanes, through, step);
-        if (lane >= step) through += before;
-      }
-      const i64 first = lane == last && through > 0 ? take(through) : 0;
-      warp_first[lane] = __shfl_sync(lanes, first, last) + through - own;
-    }
+    int before = 0;
+#pragma unroll 4
+    for (int other = 0; other < warp; ++other) before += warp_rows[other];
+    if (rank_in_block() == threads_in_block() - 1 && before + rows > 0) first = take(before + rows);
     __syncthreads();
-    return warp_first[warp];
+    return first + before;
   }
 };
 

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from poolalgo.planning.plan import Plan
 from poolalgo.user_kernels.compiled import MAX_KERNELS
 from poolalgo.user_kernels.numba_kernels.arguments import lower, take
 from poolalgo.user_kernels.numba_kernels.program import source_for
-from poolalgo.user_kernels.shapes import MAX_THREADS, launch_shape
+from poolalgo.user_kernels.shapes import MAX_THREADS, block_needs, check_block
 
 
 class NumbaLauncher:
@@ -26,15 +25,16 @@ class NumbaLauncher:
         self._sources: dict[tuple[Any, ...], Source] = {}
         self.parameter_count = len(inspect.signature(kernel.py_func).parameters)
         bounds = unofficial.numba_options(kernel)["launch_bounds"] or MAX_THREADS[0]
-        self.max_threads, self.max_shared = bounds[0] if isinstance(bounds, tuple) else bounds, backend.shared_bytes
+        self.max_threads = bounds[0] if isinstance(bounds, tuple) else bounds
 
-    def for_block(self, threads: int) -> "NumbaLauncher":
+    def for_block(self, threads: int, shared: int) -> "NumbaLauncher":
+        check_block(threads, shared, self.max_threads, self._backend.shared_bytes)
         return self
 
     def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         form = take(call, "args", tuple(args))
         call.numbers += shape
-        call.run(self, None, form, math.prod(shape[3:6]), shape[6], parts=0)
+        call.run(self, None, form, *block_needs(shape), parts=0)
 
     def __call__(self, plan: Plan, *operands: Any) -> Any:
         """Plan a launch. The call's numbers are the words of the other arguments, and then the launch's shape."""
@@ -43,7 +43,7 @@ class NumbaLauncher:
         given = tuple(arguments)
         source = self._sources.get(given) or self._sources.setdefault(given, source_for(self._kernel, given))
         limits = self._backend.kernel_limits(source)
-        launch_shape(1, threads, shared, limits.threads, limits.shared_bytes)
+        check_block(threads, shared, limits.threads, limits.shared_bytes)
         plan.is_opaque = True
         plan.add(Launch(source, [*itertools.islice(plan.numbers, 7)], [[word] for word in words]))
 

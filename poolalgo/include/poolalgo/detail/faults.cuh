@@ -30,8 +30,16 @@ struct fault_record {
   // The words may arrive in any order, and the host tells when all have. With a fence anywhere in a kernel, the
   // compiler would have each of its atomics wait for an answer.
   POOLALGO_DEVICE void publish(volatile fault_record* to) const {
-    if (to == nullptr || to->kind_and_site != 0) return;
-    to->value = value, to->bound = bound, to->round = round, to->run = run, to->kind_and_site = kind_and_site;
+    if (to != nullptr && to->kind_and_site == 0) copy_to(*to);
+  }
+
+  // A statement for each word: after a comma NVRTC reads it back, and the user's small kernels need more registers.
+  POOLALGO_DEVICE void copy_to(volatile fault_record& to) const {
+    to.value = value;
+    to.bound = bound;
+    to.round = round;
+    to.run = run;
+    to.kind_and_site = kind_and_site;
   }
 };
 
@@ -60,25 +68,25 @@ struct fault_log {
   // graph's launch has the same number in every replay, so there that thread gives its claim back.
   POOLALGO_DEVICE void note(fault kind, i64 value, i64 bound = 0) const {
     if (site == 0) return;
+    const auto takes = [](u64* claim, u64 ours) {
+      return *static_cast<volatile u64*>(claim) != ours && atomicExch(claim, ours) != ours;
+    };
+    fault_record noted{static_cast<u64>(kind) | site << 8, value, bound, 0, 0};
+    if (loop != nullptr) {
+      if (!takes(&loop->outermost->stop, 1)) return;
+      loop->turns = larger(turn, 1ll);
+      volatile loop_progress& replay = *loop->outermost;
+      noted.round = smaller<i64>(replay.rounds + replay.turns, replay.times), noted.run = replay.run;
+      noted.copy_to(replay.first);
+      return noted.publish(replay.record);
+    }
     static u64 noting_launches[65];
     u64 launch;
     asm("mov.u64 %0, %%gridid;" : "=l"(launch));
-    loop_progress* const replay = loop != nullptr ? loop->outermost : nullptr;
-    u64* const claim = loop != nullptr ? &replay->stop : noting_launches + (turn < 0 ? 64 : launch % 64);
-    const u64 ours = loop != nullptr ? 1 : launch + 1;
-    if (*static_cast<volatile u64*>(claim) == ours || atomicExch(claim, ours) == ours) return;
-    fault_record noted{static_cast<u64>(kind) | site << 8, value, bound, 0, 0};
-    fault_record* to = record;
-    if (loop != nullptr) {
-      loop->turns = larger(turn, 1ll);
-      volatile loop_progress& in = *replay;  // Word by word, or the user's small kernels would need more registers.
-      in.first.kind_and_site = noted.kind_and_site, in.first.value = value, in.first.bound = bound;
-      in.first.round = noted.round = smaller<i64>(in.rounds + in.turns, in.times);
-      in.first.run = noted.run = in.run;
-      to = in.record;
-    }
-    noted.publish(to);
-    if (turn < 0) atomicCAS(claim, ours, 0ull);
+    u64* const claim = noting_launches + (turn < 0 ? 64 : launch % 64);
+    if (!takes(claim, launch + 1)) return;
+    noted.publish(record);
+    if (turn < 0) atomicCAS(claim, launch + 1, 0ull);
   }
 };
 

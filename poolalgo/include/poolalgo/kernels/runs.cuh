@@ -118,7 +118,7 @@ POOLALGO_DEVICE void reduce_runs(length rows, const Heads& source, const Op& op,
     warp_runs<Tiling, Key...> runs(source, tile, n);
     value items[Tiling::items];
     load_lifted<Tiling, Op>(items, values, runs.start, runs.filled);
-    lookback.prefetch(tile, source.keys, values.stored());
+    lookback.prefetch(tile, source.stored(), values.stored());
     runs.find_heads(source);
     const value total = scan_warp_tile<Tiling, true>(items, runs.heads, op);
     shift_warp_tile<Tiling>(items, total);
@@ -151,7 +151,7 @@ POOLALGO_DEVICE void encode_runs(length rows, const Heads& source, columns<Key..
   decoupled_lookback<Tiling, carried, restarting<add_counts>> lookback(state, n + 1, carried{}, across);
   const auto encode_tile = [&](i64 tile) {
     warp_runs<Tiling, Key...> runs(source, tile, n);
-    lookback.prefetch(tile, source.keys);
+    lookback.prefetch(tile, source.stored());
     runs.find_heads(source);
     runs.stage_heads(stage, [](int i) { return row<u16>{u16(Tiling::place(i))}; });
     __syncwarp();
