@@ -246,7 +246,7 @@ def _scatter_in_windows(plan: Plan, windows: int, rows: Length, indices: Table, 
     grid = plan.grid(rows.capacity, THREADS * WINDOW_ITEMS, MAX_BLOCKS_PER_SM)
     tuning = [THREADS, WINDOW_ITEMS]
     launch = plan.kernel("scatter_windows.cuh", "scatter_window", grid, THREADS, tuning, MIN_BLOCKS_PER_SM)
-    for window in range(windows):
+    for window in range(windows + 1):
         launch(indices=places, is_spread=is_spread, first=window * size, size=size, values=_streamed(values), out=out)
 
 

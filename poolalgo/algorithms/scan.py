@@ -27,6 +27,7 @@ from poolalgo.planning.plan import Columns, HostVersion, Note, Plan
 THREADS = 256
 MIN_BLOCKS_PER_SM = 3
 HELD_BYTES = 192  # For each thread, in registers.
+MAX_INT32_ITEMS = 40  # More of these would spill, though as many floats do not.
 MAX_ITEMS = 32  # Where there are heads: a thread's are the bits of one word.
 
 
@@ -170,6 +171,8 @@ def _tiling(loaded: Sequence[DType], held: Sequence[DType], stored: Sequence[DTy
     """Packs as wide as the widest column allows, so that every load and store of a warp is contiguous."""
     loaded_bytes, held_bytes = (max(sum(dtype.itemsize for dtype in dtypes), 4) for dtypes in (loaded, held))
     items = HELD_BYTES // max(loaded_bytes, held_bytes)
+    if [dtype.name for dtype in held] in (["int32"], ["uint32"]):
+        items = min(items, MAX_INT32_ITEMS)
     if has_heads:  # They need registers too, so wider items are fewer still.
         items = min(items, MAX_ITEMS * 4 // held_bytes)
     widest = max(dtype.itemsize for dtype in (*loaded, *stored))

@@ -22,6 +22,7 @@ THREADS = 256
 UNROLL = 4
 MAX_BLOCKS_PER_SM = 64
 BLOCK_SHAPES = {64: (32, 2), 256: (32, 8), 1024: (128, 8), 4096: (256, 16), 16384: (1024, 16)}  # Threads and items.
+FEW_ROWS_SHAPES = BLOCK_SHAPES | {4096: (1024, 4)}  # With multiprocessors to spare, only a block's own time counts.
 FEW = {2: 16, 8: 8}  # A lane's items in a short row, and the largest k that a warp picks from those one by one.
 GROUP = 32
 MAX_K_IN_A_BLOCK = 1024
@@ -142,7 +143,8 @@ def _choose_in_blocks(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bo
         levels.append(_minima(plan, shape, shift * (len(levels) - 1), 1 << shift, levels[-1], level_order))
     minima = [*levels[1:], *[None] * _MAX_LEVELS][:_MAX_LEVELS]
     tree = struct(f"minima_tree<u{8 * column.dtype.itemsize}>", levels=len(levels) - 1, shift=shift, minima=minima)
-    (threads, items), grid = BLOCK_SHAPES[room], plan.grid(shape.rows.capacity, 1, MAX_BLOCKS_PER_SM)
+    shapes = FEW_ROWS_SHAPES if shape.rows.capacity <= plan.multiprocessors else BLOCK_SHAPES
+    (threads, items), grid = shapes[room], plan.grid(shape.rows.capacity, 1, MAX_BLOCKS_PER_SM)
     min_blocks_per_sm = max(1, (1024 if column.dtype.itemsize < 8 else 512) // threads)
     launch = plan.kernel("top_k.cuh", "top_k", grid, threads, [threads, items], min_blocks_per_sm, shared=24 * k)
     launch(shape=shape, keys=keys.bits, order=order, tree=tree, result=result)

@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 
 import poolalgo as pa
-from poolalgo.algorithms.sort import stages
+from poolalgo.algorithms.sort import tuning
 from tests.algorithms import data
 from tests.algorithms.shared import Case, each, leaves, shared_checks
 from tests.support import assert_same, held, on_device, vector_of
 
-ALONE = stages.COOPERATIVE_ALONE
+ALONE = tuning.COOPERATIVE_ALONE
 LENGTH_CLASSES = [0, 1, 2, 4, 5, 8, 9, 17, 32, 33, 64, 65, 128, 129, 256, 257, 512, 513, 6144, 6145]
 LENGTH_CLASSES += [3584, 3585, 5632, 5633]  # What a block of a T4 holds.
 
 
 def most_resident():
-    return pa.current_pool()._core.backend.multiprocessors * stages.TILE_THREADS * stages.COOPERATIVE_ITEMS
+    return pa.current_pool()._core.backend.multiprocessors * tuning.TILE_THREADS * tuning.COOPERATIVE_ITEMS
 
 
 def order_of(keys, descending=False, starts=None):
@@ -167,9 +167,9 @@ def resident_blocks(backend):
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", ["i4", "f4", "u8", "f8", "u1", "f2"])
 def test_both_sides_of_what_one_launch_holds(pool, dtype, descending):
-    backend, threads = pool._core.backend, stages.TILE_THREADS
-    room = (backend.shared_bytes - stages.TILE_STATIC_SHARED) // (threads * (12 if dtype[1] == "8" else 8))
-    most = resident_blocks(backend) * threads * min(room, stages.COOPERATIVE_ITEMS)
+    backend, threads = pool._core.backend, tuning.TILE_THREADS
+    room = (backend.shared_bytes - tuning.TILE_STATIC_SHARED) // (threads * (12 if dtype[1] == "8" else 8))
+    most = resident_blocks(backend) * threads * min(room, tuning.COOPERATIVE_ITEMS)
     keys, values = pairs(np.random.default_rng(0), most + 1, dtype)
     for n in (most, most + 1):
         expected = pairs_sorted(keys[:n], values[:n], descending=descending)
@@ -181,7 +181,7 @@ def test_both_sides_of_what_one_launch_holds(pool, dtype, descending):
 
 @pytest.mark.parametrize("dtype", ["i4", "f8"])
 def test_both_sides_of_what_the_smaller_kernel_holds(pool, dtype):
-    tile = stages.TILE_THREADS * stages.COOPERATIVE_FEW_ITEMS
+    tile = tuning.TILE_THREADS * tuning.COOPERATIVE_FEW_ITEMS
     most = tile * resident_blocks(pool._core.backend)
     keys, values = pairs(np.random.default_rng(1), most + 1, dtype)
     for n in (tile, tile + 1, most, most + 1):
@@ -223,16 +223,18 @@ def test_any_set_of_digits_may_be_constant(pool, mask):
 @pytest.mark.gpu
 @pytest.mark.parametrize("items", [23, 31, 39, 47, 62])
 def test_passes_whose_tiles_just_fill_their_waves(pool, items):
-    full = items * stages.SWEEP_THREADS * stages.SWEEP_BLOCKS_PER_SM * pool._core.backend.multiprocessors
+    full = items * tuning.SWEEP_THREADS * tuning.SWEEP_BLOCKS_PER_SM * pool._core.backend.multiprocessors
     for n in (full, full + 1):
         keys = np.random.default_rng(n).standard_normal(n, "f4")
         assert_same(pa.to_host(pa.argsort(pa.asarray(keys))), order_of(keys))
 
 
 @pytest.mark.parametrize("low_values", [3, 5000], ids=["crowded", "spread"])
-@pytest.mark.parametrize("dtype", ["u8", "f8", "i4", "f4"])
-def test_keys_that_tie_on_their_top_digits(pool, dtype, low_values):
+@pytest.mark.parametrize("dtype", ["u8", "f8", "i4", "f4", "u4"])
+def test_keys_that_tie_on_their_top_digits(pool, monkeypatch, dtype, low_values):
     """Runs of every length class, among enough distinct keys that the low digits are left for later."""
+    if dtype == "u4":  # With the kernel of far larger sorts.
+        monkeypatch.setattr(tuning, "ROWS_FOR_LONG_TIES", 0)
     rng, word = np.random.default_rng(3), np.dtype(f"u{dtype[1]}")
     n, low_bits = 2_500_000, 8 * word.itemsize - 16
     lengths = [*LENGTH_CLASSES, 4096, 4097, 8000, 13_000, 6200, 6200]

@@ -74,7 +74,10 @@ def test_keys_of_any_spread(n, k):
 @pytest.mark.usefixtures("trees")
 @pytest.mark.parametrize(
     ("shape", "k"),
-    [((9, 64), 64), ((300, 123), 5), ((7, 4096), 8), ((5, 9001), 3), ((3, 2000), 1500), ((2, 66_001), 1025)],
+    [
+        *(((9, 64), 64), ((300, 123), 5), ((7, 4096), 8), ((5, 9001), 3), ((3, 2000), 1500), ((2, 66_001), 1025)),
+        *(((3, 200), 32), ((3, 200), 33), ((3, 1100), 128), ((3, 1100), 129), ((150, 1100), 70)),
+    ],
 )
 def test_rows(shape, k):
     keys = data.few(np.random.default_rng(0), shape[0] * shape[1], "f4", 500).reshape(shape)

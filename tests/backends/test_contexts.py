@@ -8,6 +8,7 @@ import pytest
 
 import poolalgo as pa
 from poolalgo.backends import devices
+from poolalgo.dispatch.pool_call import PoolCall
 from tests.imitations import GREEN_MULTIPROCESSORS, GreenContext, on_the_host
 from tests.support import assert_same, held, run_python, vector_of
 
@@ -39,6 +40,16 @@ def test_a_cooperative_launch_is_planned_only_as_large_as_fits(imitation, most):
         for n in SIZES:
             pa.sort(pa.empty(n, "i4")), pa.unique(pa.Vector(n, "f8"))
     assert max(grids) == most
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u2", "i8"])
+@pytest.mark.parametrize("key_dtype", ["i2", "i4"])
+def test_with_one_resident_block_indices_of_any_width_go_through_the_passes(pool, monkeypatch, key_dtype, dtype):
+    monkeypatch.setattr(PoolCall, "_resident_blocks", lambda call: 1)
+    for n in (5000, 30_000):
+        given = keys(n).astype(key_dtype)
+        for each in (pa.asarray(given), vector_of(given, 32_000)):
+            assert_same(pa.to_host(pa.argsort(each, dtype=dtype)), np.argsort(given, kind="stable").astype(dtype))
 
 
 @pytest.fixture

@@ -8,6 +8,25 @@ import numpy as np
 
 from poolalgo.algorithms.ordering import key_order
 from poolalgo.algorithms.segments import Segments
+from poolalgo.algorithms.sort.tuning import (
+    BLOCK_ITEMS,
+    COOPERATIVE_ALONE,
+    COOPERATIVE_FEW_ITEMS,
+    COOPERATIVE_ITEMS,
+    COOPERATIVE_MIN_ITEMS,
+    COUNT_BLOCKS_PER_SM,
+    COUNT_BYTES,
+    COUNT_THREADS,
+    MIN_SWEPT_DIGITS,
+    SWEEP_BLOCKS_PER_SM,
+    SWEEP_THREADS,
+    TILE_THREADS,
+    WARP_ITEMS,
+    WARPS,
+    OnChip,
+    Sweep,
+    tie_items,
+)
 from poolalgo.backends.declarations import Argument, Word, struct
 from poolalgo.backends.dtypes import is_float
 from poolalgo.planning import moves
@@ -15,33 +34,6 @@ from poolalgo.planning.operands import Column, Length
 from poolalgo.planning.plan import Plan
 
 RADIX = 256
-
-# One warp: items for each lane, and warps in a block.
-WARP_ITEMS = (4, 16)
-WARPS = 8
-
-# One block, alone or as a tile of a cooperative grid: the most items for each thread.
-TILE_THREADS = 512
-BLOCK_ITEMS = 12
-TIE_ITEMS = 8
-COOPERATIVE_ITEMS = 16
-COOPERATIVE_FEW_ITEMS = 4  # Up to here a smaller kernel is used, with fewer unused items to step over.
-COOPERATIVE_MIN_ITEMS = 2
-COOPERATIVE_ALONE = 4096
-TILE_STATIC_SHARED = 19 << 10
-
-# Device-wide passes.
-SWEEP_THREADS = 256
-SWEEP_MAX_ITEMS = 47
-SWEEP_ITEMS_STEP = 8  # Each number of items is a kernel to compile.
-SWEEP_TILE_BYTES = 94 << 10  # Two larger tiles would leave a multiprocessor too little L1 cache.
-SWEEP_BLOCKS_PER_SM = 2
-SWEEP_STATIC_SHARED = 2 << 10
-COUNT_THREADS = 1024
-COUNT_BLOCKS_PER_SM = 2
-COUNT_BYTES = 32  # Of keys, that each thread loads at a time.
-MIN_SWEPT_DIGITS = 2  # The top ones. The others may be sorted only among ties, if there are at least as many.
-
 _CONTROL_WORDS = 5
 _MAX_PAYLOAD = 5
 _MOVED, _POSITION, _POSITION_IN_SEGMENT, _INTEGER_KEY, _WIDENED = range(5)
@@ -84,47 +76,37 @@ class Sort:
 
 def launch(plan: Plan, sort: Sort, key_out: Column | None, payload: Sequence[Move], relative: bool) -> None:
     """Sort `payload` by the key. Positions count from the start of their segment if `relative`, else of the array."""
-    stages = _Stages(plan, sort, key_out, payload, relative)
+    chip, capacity = OnChip(plan, sort.radix_key.itemsize), sort.items.capacity
+    takes_passes, wide = sort.segments is None and capacity > chip.max_cooperative, None
+    if takes_passes and len(payload) == 1 and payload[0].source is None and payload[0].target.row_bytes == 8:
+        # Passes cost by the byte, so positions go through them narrow.
+        wide, payload = payload[0].target, [Move(None, plan.scratch(np.uint32, capacity))]
+    row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in payload)
+    sweep = Sweep(plan, row_bytes, capacity if takes_passes and not sort.items.counts else None)
+    stages = _Stages(plan, sort, key_out, payload, relative, chip, sweep)
     if sort.segments is not None:
         return stages.segmented(sort.segments)
-    capacity, most = sort.items.capacity, stages.max_cooperative
-    if capacity <= most:
+    if not takes_passes:
         return stages.cooperative()
-    wide = None
-    if len(payload) == 1 and payload[0].source is None and payload[0].target.row_bytes == 8:
-        # Passes cost by the byte, so positions go through them narrow.
-        wide, narrow = payload[0].target, plan.scratch(np.uint32, capacity)
-        stages = _Stages(plan, sort, key_out, [Move(None, narrow)], relative)
     if sort.items.counts:
         with plan.scope():
             stages.cooperative()
-    stages.flat_sweeps(most if sort.items.counts else 0, wide)
+    stages.flat_sweeps(chip.max_cooperative if sort.items.counts else 0, wide)
 
 
+@dataclasses.dataclass(frozen=True)
 class _Stages:
-    def __init__(self, plan: Plan, sort: Sort, key_out: Column | None, payload: Sequence[Move], relative: bool) -> None:
-        self.plan, self.sort, self.key_out, self.moves, self.relative = plan, sort, key_out, payload, relative
-        self.capacity = sort.items.capacity
-        self.staged_bytes = sort.radix_key.itemsize + 4  # A radix key and its origin.
-        room = (plan.shared_bytes - TILE_STATIC_SHARED) // (TILE_THREADS * self.staged_bytes)
-        self.max_tile = TILE_THREADS * min(COOPERATIVE_ITEMS, room)
-        self.block_items = min(BLOCK_ITEMS, room)
-        self.max_blocks = min(plan.resident_blocks, 512)  # Origins have 23 bits.
-        self.max_cooperative = self.max_tile * self.max_blocks
-        self.row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in payload)
-        self.sweep_items = self._sweep_items()
-        self.sweep_tile = SWEEP_THREADS * self.sweep_items
+    plan: Plan
+    sort: Sort
+    key_out: Column | None
+    moves: Sequence[Move]
+    relative: bool
+    chip: OnChip
+    sweep: Sweep
 
-    def _sweep_items(self) -> int:
-        """As many as fit, or fewer if that takes no more waves of blocks: the last wave is then fuller."""
-        tile_bytes = min(SWEEP_TILE_BYTES, self.plan.shared_bytes // SWEEP_BLOCKS_PER_SM - SWEEP_STATIC_SHARED)
-        most = min(SWEEP_MAX_ITEMS, tile_bytes // (SWEEP_THREADS * self.row_bytes))
-        if self.sort.segments is not None or self.sort.items.counts or self.capacity <= self.max_cooperative:
-            return most
-        for_a_thread = -(-self.capacity // (SWEEP_THREADS * SWEEP_BLOCKS_PER_SM * self.plan.multiprocessors))
-        waves = -(-for_a_thread // most)
-        needed = -(-for_a_thread // waves)
-        return most - SWEEP_ITEMS_STEP * int((most - needed) // SWEEP_ITEMS_STEP)
+    @property
+    def capacity(self) -> int:
+        return self.sort.items.capacity
 
     # Arguments
 
@@ -155,26 +137,26 @@ class _Stages:
 
     def lists(self, control: Column, longest: int, digits: int, flat: bool = False) -> tuple[Argument, int, int]:
         """Room for the runs, of at most `longest` rows, that no warp can sort; and the most jobs and tiles."""
-        plan, for_a_block = self.plan, TILE_THREADS * self.block_items
+        plan, for_a_block = self.plan, TILE_THREADS * self.chip.block_items
         for_a_warp = 32 * WARP_ITEMS[-1]
         listed = 0 if self.sort.segments is None or longest <= for_a_warp else self.capacity // (for_a_warp + 1)
         jobs = 1 if flat else self.capacity // (for_a_block + 1) if longest > for_a_block else 0
-        tiles = jobs and self.capacity // self.sweep_tile + jobs
+        tiles = jobs and self.capacity // self.sweep.tile + jobs
         sizes = {"for_blocks": 2 * listed, "jobs": 4 * jobs, "job_of_tile": 0 if flat else tiles}
         sizes["bins"] = jobs * digits * RADIX
         room = {name: plan.scratch(np.uint32, size).address if size else None for name, size in sizes.items()}
-        limits = {"digits": digits, "tile": self.sweep_tile, "max_for_a_block": for_a_block}
+        limits = {"digits": digits, "tile": self.sweep.tile, "max_for_a_block": for_a_block}
         return struct("sort_lists", control=control.address, **room, **limits), jobs, tiles
 
     # Flat sorts
 
     def cooperative(self) -> None:
-        plan, most = self.plan, min(self.capacity, self.max_cooperative)
-        alone = min(COOPERATIVE_ALONE, self.max_tile) if self.max_blocks > 1 else self.max_tile
+        plan, chip, most = self.plan, self.chip, min(self.capacity, self.chip.max_cooperative)
+        alone = min(COOPERATIVE_ALONE, chip.max_tile) if chip.max_blocks > 1 else chip.max_tile
         few = TILE_THREADS * COOPERATIVE_FEW_ITEMS
-        if alone < most <= few * self.max_blocks:
+        if alone < most <= few * chip.max_blocks:
             alone = few  # So that the smaller kernel will do.
-        blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * COOPERATIVE_MIN_ITEMS), self.max_blocks)
+        blocks = 1 if most <= alone else min(plan.grid(most, TILE_THREADS * COOPERATIVE_MIN_ITEMS), chip.max_blocks)
         stash, shared_rows = [], self.columns
         barrier: Word = 0
         counts = words = highs = None
@@ -189,7 +171,7 @@ class _Stages:
         largest = max(min(most, alone) if blocks == 1 or self.sort.items.counts else 0, -(-most // blocks))
         items = max(-(-largest // TILE_THREADS), COOPERATIVE_MIN_ITEMS)
         tuning = [COOPERATIVE_FEW_ITEMS if items <= COOPERATIVE_FEW_ITEMS else COOPERATIVE_ITEMS]
-        shared = items * TILE_THREADS * self.staged_bytes
+        shared = items * TILE_THREADS * chip.staged_bytes
         plan.kernel("sort/cooperative.cuh", "sort_cooperative", blocks, TILE_THREADS, tuning, 1, shared, blocks > 1)(
             count=self.sort.items,
             alone=alone,
@@ -222,24 +204,18 @@ class _Stages:
             launch(count=sort.items, least=least, controls=2, lists=lists)
             self._sweeps(lists, jobs, tiles, sort.digits, columns, spare, tie_digits)
         columns = [Move(target, target) for _, target in columns]
-        if not tie_digits:
-            return moves.convert(plan, sort.items, columns[-1].target, wide) if wide else None
-        lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, tie_digits)
-        shared: dict[str, Any] = {
-            "count": sort.items,
-            "swept": Argument("sort_control*", (controls.address,)),
-            "lists": lists,
-        }
-        delivered = [*columns[:-1], Move(columns[-1].source, wide)] if wide else columns
-        self._by_blocks("sort/ties.cuh", "sort_ties", self.capacity, TIE_ITEMS)(
-            keys=self.keys(columns[0].target),
-            rows=self.payload(delivered[self.key_out is None :], self.restores_key),
-            **shared,
-        )
-        self._sweeps(lists, jobs, tiles, tie_digits, columns, spare)
+        shared: dict[str, Any] = {"count": sort.items, "swept": Argument("sort_control*", (controls.address,))}
+        if tie_digits:
+            lists, jobs, tiles = self.lists(controls.rows_from(1), self.capacity, tie_digits)
+            delivered = [*columns[:-1], Move(columns[-1].source, wide)] if wide else columns
+            rows = self.payload(delivered[self.key_out is None :], self.restores_key)
+            items = tie_items(sort.radix_key.itemsize, self.capacity)
+            launch = self._by_blocks("sort/ties.cuh", "sort_ties", self.capacity, items)
+            launch(keys=self.keys(columns[0].target), rows=rows, lists=lists, **shared)
+            self._sweeps(lists, jobs, tiles, tie_digits, columns, spare)
         if wide:
             launch = plan.kernel("sort/ties.cuh", "widen_rest", plan.grid(tiles, 1, 2), 1024)
-            launch(narrow=columns[-1].target, wide=wide.bits, **shared)
+            launch(lists=lists, narrow=columns[-1].target, wide=wide.bits, **shared)
 
     # Segmented sorts
 
@@ -273,7 +249,7 @@ class _Stages:
 
     def _by_blocks(self, header: str, function: str, longest: int, *tuning: int) -> Callable[..., None]:
         grid = self.plan.grid(self.capacity, 32 * WARP_ITEMS[-1], 2)
-        shared = min(-(-longest // TILE_THREADS), self.block_items) * TILE_THREADS * self.staged_bytes
+        shared = min(-(-longest // TILE_THREADS), self.chip.block_items) * TILE_THREADS * self.chip.staged_bytes
         return self.plan.kernel(header, function, grid, TILE_THREADS, [*tuning, BLOCK_ITEMS], 2, shared)
 
     def _with_keys(self) -> list[Move]:
@@ -310,7 +286,8 @@ class _Stages:
         sides: Any = {"input": [move.source for move in columns], "output": [move.target for move in columns]}
         sides["spare"] = spare
         tables = {name: Argument(kind, tuple(c.address if c else 0 for c in side)) for name, side in sides.items()}
-        shared = max(self.sweep_tile * self.row_bytes, (SWEEP_THREADS // 16 + 2) * RADIX * 4)  # A tile, or its ranks.
-        grid, tuning = plan.grid(tiles, 1, SWEEP_BLOCKS_PER_SM), [SWEEP_THREADS, self.sweep_items]
+        shared = max(self.sweep.tile_bytes, (SWEEP_THREADS // 16 + 2) * RADIX * 4)  # A tile, or its ranks.
+        grid, tuning = plan.grid(tiles, 1, SWEEP_BLOCKS_PER_SM), [SWEEP_THREADS, self.sweep.items, self.sweep.window]
         launch = plan.kernel("sort/sweep.cuh", "sweep", grid, SWEEP_THREADS, tuning, SWEEP_BLOCKS_PER_SM, shared)
-        launch(lists=lists, lookback=lookback, order=sort.order, positions_are_relative=self.relative, **tables)
+        options = {"positions_are_relative": self.relative, "prefetches": self.sweep.prefetches}
+        launch(lists=lists, lookback=lookback, order=sort.order, **options, **tables)

@@ -5,8 +5,8 @@
 // from whichever finished group it starts. No identity is needed, and the operator need not commute.
 #pragma once
 
+#include <poolalgo/kernels/cache_hints.cuh>
 #include <poolalgo/kernels/lanes.cuh>
-#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/relaxed.cuh>
 #include <poolalgo/kernels/tiles.cuh>
 

@@ -3,6 +3,7 @@
 // keeping k nodes a level. No step's cost depends on how the keys are spread.
 #pragma once
 
+#include <poolalgo/kernels/cache_hints.cuh>
 #include <poolalgo/kernels/lanes.cuh>
 
 namespace poolalgo::detail {
@@ -50,7 +51,7 @@ POOLALGO_DEVICE void group_minima(const key_rows& shape, i64 shift, const Bits* 
     const bool is_plain = rows == 1 && is_aligned && (base + blockDim.x * Unroll) * size <= width;
 #pragma unroll
     for (int u = 0; u < Unroll && is_plain; ++u)
-      held[u] = (reinterpret_cast<const piece*>(keys) + base)[u * blockDim.x + threadIdx.x];
+      held[u] = load_streamed(reinterpret_cast<const piece*>(keys) + base + (u * blockDim.x + threadIdx.x));
 #pragma unroll
     for (int u = 0; u < Unroll && !is_plain; ++u) {
       const i64 p = smaller(base + u * blockDim.x + threadIdx.x, pieces - 1), row = rows == 1 ? 0 : p / per_row;
@@ -144,9 +145,19 @@ POOLALGO_DEVICE RadixKey keep_least(const RadixKey (&radix_keys)[Items], u32 wan
   return bound;
 }
 
-// A bitonic network with all comparisons in one direction, so that it needs no padding to a power of two.
-template <int Threads, class RadixKey>
-POOLALGO_DEVICE void sort_kept(RadixKey* radix_keys, i64* positions, int count) {
+// Calls write(rank, position) for radix keys that are given in order of position. A few each count those before them.
+// More go through a bitonic network with all comparisons in one direction, which needs no padding to a power of two.
+template <int Threads, class RadixKey, class Write>
+POOLALGO_DEVICE void rank_kept(RadixKey* radix_keys, i64* positions, int count, Write write) {
+  if (const int own = threadIdx.x; count <= smaller(Threads, 128)) {
+    if (own >= count) return;
+    const RadixKey key = radix_keys[own];
+    int rank = 0;
+#pragma unroll 4
+    for (int other = 0; other < count; ++other)
+      rank += (radix_keys[other] < key) | (radix_keys[other] == key) & (other < own);
+    return write(rank, positions[own]);
+  }
   for (int run = 1; run < count; run *= 2) {
     for (int gap = run; gap > 0; gap /= 2) {
       for (int pair = threadIdx.x; pair < count; pair += Threads) {
@@ -161,6 +172,7 @@ POOLALGO_DEVICE void sort_kept(RadixKey* radix_keys, i64* positions, int count) 
       __syncthreads();
     }
   }
+  for (int rank = threadIdx.x; rank < count; rank += Threads) write(rank, positions[rank]);
 }
 
 template <class Bits>
@@ -227,8 +239,8 @@ POOLALGO_DEVICE void top_k(const key_rows& shape, columns<Bits> keys, Order orde
       kept = wanted;
       __syncthreads();
     }
-    sort_kept<Threads>(kept_radix_keys, kept_words, kept);
-    for (int rank = threadIdx.x; rank < kept; rank += Threads) result.write(keys, width, row, rank, kept_words[rank]);
+    rank_kept<Threads>(kept_radix_keys, kept_words, kept,
+                       [&](int rank, i64 position) { result.write(keys, width, row, rank, position); });
     __syncthreads();
   }
 }

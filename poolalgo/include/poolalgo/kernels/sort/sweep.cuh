@@ -4,7 +4,7 @@
 
 #include <cub/block/block_radix_rank.cuh>
 
-#include <poolalgo/kernels/prefetch.cuh>
+#include <poolalgo/kernels/cache_hints.cuh>
 #include <poolalgo/kernels/relaxed.cuh>
 #include <poolalgo/kernels/sort/lists.cuh>
 
@@ -21,15 +21,22 @@ struct lookback_column {
 
   POOLALGO_DEVICE void publish(Word state, u32 count) const { *word = (state + turn) << value_bits | count; }
 
-  // The sum over the `tiles` before this one.
+  // The sum over the `tiles` before this one, of which it reads Window at a time.
+  template <int Window>
   POOLALGO_DEVICE u32 sum_before(u32 tiles) const {
     u32 sum = 0;
     for (u32 back = 1; back <= tiles;) {
-      const Word seen = *(word - back * radix), state = ((seen >> value_bits) - turn) % 4;
-      if (state == empty) continue;
-      sum += u32(seen << 2 >> 2);
-      if (state == inclusive) break;
-      ++back;
+      Word seen[Window];
+#pragma unroll
+      for (int i = 0; i < Window; ++i) seen[i] = *(word - smaller(back + i, tiles) * radix);
+#pragma unroll
+      for (const Word each : seen) {
+        const Word state = ((each >> value_bits) - turn) % 4;
+        if (state == empty) break;
+        sum += u32(each << 2 >> 2);
+        if (state == inclusive) return sum;  // As the first tile's always is.
+        ++back;
+      }
     }
     return sum;
   }
@@ -79,9 +86,9 @@ struct sweep_ticket {
 };
 
 // Column 0 holds the keys.
-template <int Threads, int Items, class Word, class Order, class Key, class... Value>
+template <int Threads, int Items, int Window, class Word, class Order, class Key, class... Value>
 POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, Order order, i64 positions_are_relative,
-                           const columns<Key, Value...>& input, const columns<Key, Value...>& output,
+                           i64 prefetches, const columns<Key, Value...>& input, const columns<Key, Value...>& output,
                            const columns<Key, Value...>& spare) {
   using table = columns<Key, Value...>;
   constexpr u32 tile_size = Threads * Items;
@@ -148,7 +155,8 @@ POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, Order order,
     for_each_index<table::size, 1>([&]<int C>(constant<C>) {
       auto* const values = source().template column<C>();
       const columns<bits_of<decltype(*values)>> column{values};
-      if (values != nullptr) prefetch_rows<Threads>(column, first_row(), smaller<int>(tile_size, rows_left()));
+      if (prefetches && values != nullptr)
+        prefetch_rows<Threads>(column, first_row(), smaller<int>(tile_size, rows_left()));
     });
     int ranks[Items], digit_start[1];
     const auto publish = [&](int (&count)[1]) {
@@ -176,7 +184,7 @@ POOLALGO_DEVICE void sweep(const sort_lists& lists, Word* lookback, Order order,
     });
     if (thread < radix) {
       const u32 in_job = lists.bins_of(job_index)[digit * radix + thread];
-      const u32 before = column().sum_before(tiles_before());
+      const u32 before = column().template sum_before<Window>(tiles_before());
       // Nobody reads the last tile's sum, which its padding could carry into the state.
       column().publish(column().inclusive, rows_left() > tile_size ? before + offsets[thread] : 0);
       offsets[thread] = job.begin + in_job + before - digit_start[0];

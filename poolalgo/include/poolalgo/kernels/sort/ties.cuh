@@ -3,8 +3,8 @@
 // their value, about one to a bin, and each key then counts those of its bin that come before it.
 #pragma once
 
+#include <poolalgo/kernels/cache_hints.cuh>
 #include <poolalgo/kernels/partition_point.cuh>
-#include <poolalgo/kernels/prefetch.cuh>
 #include <poolalgo/kernels/sort/block.cuh>
 #include <poolalgo/kernels/sort/lists.cuh>
 

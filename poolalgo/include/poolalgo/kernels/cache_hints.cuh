@@ -1,9 +1,16 @@
-// Asking for data that a later block will load, so that memory stays busy while this one computes or waits.
+// Telling the L2 cache what will be needed soon, and what will not be needed again.
 #pragma once
 
 #include <poolalgo/kernels/common.cuh>
 
 namespace poolalgo::detail {
+
+// What this loads is the first to leave the cache, so one read of a large array does not push out everything else.
+template <class T>
+POOLALGO_DEVICE T load_streamed(const T* from) {
+  using Word = conditional<sizeof(T) == 16, uint4, bits_of<T>>;
+  return bit_cast<T>(__ldcs(reinterpret_cast<const Word*>(from)));
+}
 
 // The block's Threads threads ask for `size` bytes, from `offset` on, to be brought into the L2 cache.
 template <int Threads>
