@@ -58,12 +58,15 @@ check-package: .venv/installed
 SANITIZED := (test_scratch_is_not or not TestShared or test_vectors and rows) and not (busy or wait or does_not_store \
 	or assigns_another or compile or cpp_program or both_sides or constant or 3000000 or past_what or just_fill)
 SANITIZE = compute-sanitizer --tool $(1) --target-processes all --report-api-errors no --error-exitcode 1 \
-	$(BIN)/pytest --numprocesses=5 --quiet --imitate=no-loops -m "not xdist_group" -k "$(SANITIZED)" \
+	$(BIN)/pytest --numprocesses=$(2) --quiet --imitate=no-loops -m "not xdist_group" -k "$(SANITIZED) $(3)" \
 	tests/algorithms tests/arrays/test_vector.py tests/user_kernels/test_device_headers.py
+# racecheck keeps each launch's accesses on the host. Even one launch at a time, this test takes about 26 GiB there.
+HUNGRY := one_graph_serves_any_keys
 sanitize: .venv/installed
-	POOLALGO_DEBUG=1 $(call SANITIZE,memcheck)
-	$(call SANITIZE,racecheck)
-	$(call SANITIZE,synccheck)
+	POOLALGO_DEBUG=1 $(call SANITIZE,memcheck,5)
+	$(call SANITIZE,racecheck,5,and not $(HUNGRY))
+	$(call SANITIZE,racecheck --force-synchronization-limit 1,0,and $(HUNGRY))
+	$(call SANITIZE,synccheck,5)
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -146,7 +146,8 @@ def _choose_in_blocks(plan: Plan, shape: _Rows, keys: Table, k: int, largest: bo
     shapes = FEW_ROWS_SHAPES if shape.rows.capacity <= plan.multiprocessors else BLOCK_SHAPES
     (threads, items), grid = shapes[room], plan.grid(shape.rows.capacity, 1, MAX_BLOCKS_PER_SM)
     min_blocks_per_sm = max(1, (1024 if column.dtype.itemsize < 8 else 512) // threads)
-    launch = plan.kernel("top_k.cuh", "top_k", grid, threads, [threads, items], min_blocks_per_sm, shared=24 * k)
+    shared = 24 * (k + k % 2)  # Whole 16-byte words, as the compiler reads them.
+    launch = plan.kernel("top_k.cuh", "top_k", grid, threads, [threads, items], min_blocks_per_sm, shared)
     launch(shape=shape, keys=keys.bits, order=order, tree=tree, result=result)
 
 
