@@ -221,12 +221,13 @@ def test_any_set_of_digits_may_be_constant(pool, mask):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("items", [23, 31, 39, 47, 62])
-def test_passes_whose_tiles_just_fill_their_waves(pool, items):
+@pytest.mark.parametrize(("dtype", "items"), [*(("f4", n) for n in (23, 31, 39, 47, 62)), ("f8", 35), ("i4", 51)])
+def test_passes_whose_tiles_just_fill_their_waves(pool, dtype, items):
     full = items * tuning.SWEEP_THREADS * tuning.SWEEP_BLOCKS_PER_SM * pool._core.backend.multiprocessors
     for n in (full, full + 1):
-        keys = np.random.default_rng(n).standard_normal(n, "f4")
-        assert_same(pa.to_host(pa.argsort(pa.asarray(keys))), order_of(keys))
+        keys = np.random.default_rng(n).normal(0, 1e8, n).astype(dtype)
+        assert_same(pa.to_host(pa.argsort(pa.asarray(keys))), order := order_of(keys))
+        assert_same(pa.to_host(pa.sort(pa.asarray(keys))), keys[order])
 
 
 @pytest.mark.parametrize("low_values", [3, 5000], ids=["crowded", "spread"])

@@ -81,8 +81,8 @@ def launch(plan: Plan, sort: Sort, key_out: Column | None, payload: Sequence[Mov
     if takes_passes and len(payload) == 1 and payload[0].source is None and payload[0].target.row_bytes == 8:
         # Passes cost by the byte, so positions go through them narrow.
         wide, payload = payload[0].target, [Move(None, plan.scratch(np.uint32, capacity))]
-    row_bytes = sort.key.row_bytes + sum(move.target.row_bytes for move in payload)
-    sweep = Sweep(plan, row_bytes, capacity if takes_passes and not sort.items.counts else None)
+    known_rows = capacity if takes_passes and not sort.items.counts else None
+    sweep = Sweep(plan, sort.key, [move.target for move in payload], known_rows)
     stages = _Stages(plan, sort, key_out, payload, relative, chip, sweep)
     if sort.segments is not None:
         return stages.segmented(sort.segments)

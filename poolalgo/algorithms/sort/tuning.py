@@ -1,5 +1,9 @@
 """How many rows each kernel of the sort takes at a time, from the card's properties."""
 
+from collections.abc import Sequence
+
+from poolalgo.backends.dtypes import is_float
+from poolalgo.planning.operands import Column
 from poolalgo.planning.plan import Plan
 
 # One warp: items for each lane, and warps in a block.
@@ -17,7 +21,9 @@ TILE_STATIC_SHARED = 19 << 10
 
 # Device-wide passes.
 SWEEP_THREADS = 256
-SWEEP_MAX_ITEMS = 47
+SWEEP_MAX_ITEMS = 51  # A thread holds the ranks and one column at a time, and more would spill from its registers.
+SWEEP_MAX_FLOAT_ITEMS = 47
+SWEEP_MAX_WIDE_ITEMS = 35  # With any 8-byte column.
 SWEEP_ITEMS_STEP = 8  # Each number of items is a kernel to compile.
 SWEEP_TILE_BYTES = 94 << 10  # Two larger tiles would leave a multiprocessor too little L1 cache.
 SWEEP_BLOCKS_PER_SM = 2
@@ -50,10 +56,13 @@ class OnChip:
 class Sweep:
     """The tiles of the device-wide passes. `rows` is given if they are known to take just so many."""
 
-    def __init__(self, plan: Plan, row_bytes: int, rows: int | None) -> None:
+    def __init__(self, plan: Plan, key: Column, payload: Sequence[Column], rows: int | None) -> None:
+        sizes = [column.row_bytes for column in (key, *payload)]
+        most = SWEEP_MAX_WIDE_ITEMS if 8 in sizes else SWEEP_MAX_FLOAT_ITEMS if is_float(key.dtype) else SWEEP_MAX_ITEMS
+        row_bytes = sum(sizes)
         tile_bytes = min(SWEEP_TILE_BYTES, plan.shared_bytes // SWEEP_BLOCKS_PER_SM - SWEEP_STATIC_SHARED)
         threads = SWEEP_THREADS * SWEEP_BLOCKS_PER_SM * plan.multiprocessors
-        self.items, self.window = min(SWEEP_MAX_ITEMS, tile_bytes // (SWEEP_THREADS * row_bytes)), 1
+        self.items, self.window = min(most, tile_bytes // (SWEEP_THREADS * row_bytes)), 1
         if rows is not None:  # Fewer items may take no more waves of blocks, and the last wave is then fuller.
             for_a_thread = -(-rows // threads)
             waves = -(-for_a_thread // self.items)
