@@ -120,7 +120,7 @@ class Kernel:
         grid, block = (tuple(x) if isinstance(x, list) else x for x in (grid, block))
         try:
             shape = launch_shape(grid, block, shared_mem)
-            found = launcher.for_block(*block_needs(shape)), shape
+            found = launcher.for_block(*block_needs(shape)), tuple(map(int, shape))
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None
         if len(self._shapes) >= _MAX_SHAPES:

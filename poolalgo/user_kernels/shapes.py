@@ -12,9 +12,8 @@ MAX_THREADS = 1024, 1024, 64
 
 
 def launch_shape(grid: Any, block: Any, shared: Any) -> Shape:
-    """Three extents each for the grid and the block, and the bytes of dynamic shared memory."""
-    grid, block = _extents("grid", grid, MAX_BLOCKS), _extents("block", block, MAX_THREADS)
-    return *grid, *block, whole_number("shared_mem", shared)
+    """Three extents each for the grid and the block; and `shared`, which is left to `check_block`."""
+    return *_extents("grid", grid, MAX_BLOCKS), *_extents("block", block, MAX_THREADS), shared
 
 
 def block_needs(shape: Shape) -> tuple[int, int]:

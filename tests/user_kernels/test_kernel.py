@@ -121,7 +121,7 @@ def test_wrong_arguments_are_refused(compiler, case):
         (1, [1, 1, 1, 1], 0, "block has 4 dimensions"),
         (1, (1, 1, 65), 0, r"block\[2\] is 65"),
         (1, (64, 32), 0, "block has 2048 threads"),
-        (1, 1, -1, "shared_mem is -1"),
+        (1, 1, -1, r"shared_mem is -1, and must lie between 0 and \d{5,6}$"),
         (1, 1, 2**20, "shared_mem is 1048576"),
     ],
 )
