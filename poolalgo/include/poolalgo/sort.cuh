@@ -83,7 +83,7 @@ POOLALGO_DEVICE void sort_together(Key* keys, Value* values, int n, Less less, i
   constexpr int items = divide_up(MaxItems, Threads) | 1;  // Odd, so that threads do not meet in a bank.
   sync();
   if (n > items * threads) {  // More than was promised: slow, but right.
-    if (thread == 0) sort_alone<1>(keys, values, n, less);
+    if (thread == 0) sort_alone<6>(keys, values, n, less);
     sync();
     return;
   }

@@ -52,7 +52,7 @@ struct row_source {
     if (rank_in_warp() == 0) warp_rows[warp] = rows;
     __syncthreads();
     int before = 0;
-#pragma unroll 4
+#pragma unroll 4  // Unrolled further, it takes a small kernel past the 32 registers of full occupancy.
     for (int other = 0; other < warp; ++other) before += warp_rows[other];
     if (rank_in_block() == threads_in_block() - 1 && before + rows > 0) first = take(before + rows);
     __syncthreads();

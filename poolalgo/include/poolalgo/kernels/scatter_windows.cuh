@@ -10,16 +10,6 @@
 
 namespace poolalgo::detail {
 
-inline constexpr int line_bytes = 128;
-
-template <class T>
-struct streamed {
-  using row_type = row<T>;
-  const T* data;
-
-  POOLALGO_DEVICE row_type load(i64 index) const { return {load_streamed(data + index)}; }
-};
-
 // One block. Windows only cost time if the indices are local, or go to few places: so it samples a stretch of them, and
 // tells whether that touches more lines than the cache has.
 template <int Threads, class Index>
@@ -34,16 +24,6 @@ POOLALGO_DEVICE void sample_spread(const Index* indices, i64 n, i64 item_bytes, 
   }
   const bool fits = has_fewer_values<Threads>(sampled, lines);
   if (threadIdx.x == 0) *is_spread = !fits;
-}
-
-// The grid gives these lines the usual priority again, or they would keep later work out of the cache.
-POOLALGO_DEVICE void stop_persisting(const void* begin, const void* end) {
-#if __CUDA_ARCH__ >= 800
-  for (u64 line = (reinterpret_cast<u64>(begin) / line_bytes + grid_thread()) * line_bytes;
-       line < reinterpret_cast<u64>(end); line += grid_threads() * line_bytes) {
-    asm volatile("applypriority.global.L2::evict_normal [%0], 128;" ::"l"(line));
-  }
-#endif
 }
 
 // Moves the items whose places are among the `size` from `first`. Unless they are spread, the first window takes all.
