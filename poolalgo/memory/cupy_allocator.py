@@ -8,6 +8,7 @@ from cupy.cuda import get_current_stream
 from cupy.cuda.memory import MemoryPointer, OutOfMemoryError
 
 from poolalgo import errors
+from poolalgo.backends.cuda.unofficial import current_context
 from poolalgo.backends.streams import StreamState
 from poolalgo.context import captures, follow, scopes_in_tasks
 from poolalgo.memory.cache import Cache
@@ -25,7 +26,7 @@ class OutOfMemory(errors.OutOfMemory, OutOfMemoryError):  # type: ignore[misc]
 
 def cupy_allocator(backend: Any, cache: Cache) -> Callable[[int], Any]:
     device, attribute, new_lease, allocate = backend.device, backend.stream_attribute, backend.lease, cache.allocate
-    below = TEXTURE_ALIGNMENT - 1
+    below, primary = TEXTURE_ALIGNMENT - 1, backend.default_stream.context.handle
     stand_ins: dict[int, StreamState] = {}
 
     def stand_in(handle: int) -> StreamState:
@@ -42,7 +43,9 @@ def cupy_allocator(backend: Any, cache: Cache) -> Callable[[int], Any]:
             follow()
         native = get_current_stream(device)
         stream = getattr(native, attribute, None)  # The usual case of `current_stream`, since every call shows.
-        if native.ptr and native.is_capturing() and stream not in captures:
+        if not native.ptr:
+            stream = stream if current_context() == primary else None  # A green context has its own default stream.
+        elif native.is_capturing() and stream not in captures:
             stream = stand_in(native.ptr)
         try:
             block = allocate(size + (-size & below), stream or backend.current_stream())

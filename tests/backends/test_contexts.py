@@ -135,7 +135,20 @@ def test_cupy_reads_what_was_made_on_the_default_stream_of_a_green_context(green
         for _ in range(50):
             pa.sort(x)
             pa.transform(lambda n: n + 1, count, out=count)
-        assert (count + 0).get() == 50
+        assert count.get() == 50
+
+
+@pytest.mark.gpu
+def test_cupys_kernels_and_their_memory_are_on_the_default_stream_of_a_green_context(green):
+    x, count = pa.asarray(keys(900_000)), pa.zeros((), "i8")
+    count + 0, x + x, pa.current_stream().synchronize()  # Their kernels must outlive the green context.
+    with current(green):
+        for _ in range(50):
+            pa.sort(x)
+            pa.transform(lambda n: n + 1, count, out=count)
+        assert pa.to_host(count + 0) == 50
+        address = (x + x).data.ptr  # Freed at once, with its work still to come.
+    assert (x + x).data.ptr != address
 
 
 @pytest.mark.gpu

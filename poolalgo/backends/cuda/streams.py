@@ -176,7 +176,7 @@ class CudaStreams(Backend):
 
     def leave(self, stream: StreamState, last_use: DeviceEvent) -> None:
         super().leave(stream, last_use)
-        if stream.handle == LEGACY_STREAM:  # CuPy makes the primary context current, unasked, whenever it works.
+        if stream.handle == LEGACY_STREAM:  # CuPy makes the primary context current, unasked, in `get` and elsewhere.
             self.order(self.default_stream, stream)
 
     def _torch_side_handle(self) -> int:
