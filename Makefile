@@ -60,7 +60,7 @@ SANITIZED := (test_scratch_is_not or not TestShared or test_vectors and rows) an
 SANITIZE = compute-sanitizer --tool $(1) --target-processes all --report-api-errors no --error-exitcode 1 \
 	$(BIN)/pytest --numprocesses=$(2) --quiet --imitate=no-loops -m "not xdist_group" -k "$(SANITIZED) $(3)" \
 	tests/algorithms tests/arrays/test_vector.py tests/user_kernels/test_device_headers.py
-# racecheck keeps each launch's accesses on the host. Even one launch at a time, this test takes about 26 GiB there.
+# racecheck keeps each launch's accesses on the host. Even one launch at a time, this test takes about 27 GiB there.
 HUNGRY := one_graph_serves_any_keys
 sanitize: .venv/installed
 	POOLALGO_DEBUG=1 $(call SANITIZE,memcheck,5)
