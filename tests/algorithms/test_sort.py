@@ -312,6 +312,14 @@ def test_rows_of_every_length_class(pool):
         assert_same(pa.to_host(pa.sort(pa.asarray(keys))), keys_sorted(keys))
 
 
+@pytest.mark.parametrize(("dtype", "items"), [*(("i4", n) for n in (27, 31, 35, 39, 51, 70)), ("f4", 47), ("f8", 27)])
+def test_rows_that_just_fill_their_tiles(pool, dtype, items):
+    for width in (items * tuning.SWEEP_THREADS + more for more in (-1, 0, 1)):
+        keys, values = (x.reshape(3, width) for x in pairs(np.random.default_rng(width), 3 * width, dtype))
+        assert_same(pa.to_host(pa.sort(pa.asarray(keys))), keys_sorted(keys))
+        assert_same(pa.to_host(pa.sort_by_key(*on_device((keys, values)))), pairs_sorted(keys, values))
+
+
 @pytest.mark.parametrize("offsets", [[0, 5, 3, 20_000], [-1, 4], [0, 20_001], [0, 20_000, 0, 20_000, 0, 20_000]])
 def test_bad_offsets_are_a_fault(pool, offsets):
     keys = pa.arange(20_000, 0, -1, "i4")

@@ -1,6 +1,7 @@
 """The launches of a sort by one key. Which of them do the work is decided on the device, from the real lengths."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -81,9 +82,7 @@ def launch(plan: Plan, sort: Sort, key_out: Column | None, payload: Sequence[Mov
     if takes_passes and len(payload) == 1 and payload[0].source is None and payload[0].target.row_bytes == 8:
         # Passes cost by the byte, so positions go through them narrow.
         wide, payload = payload[0].target, [Move(None, plan.scratch(np.uint32, capacity))]
-    known_rows = capacity if takes_passes and not sort.items.counts else None
-    sweep = Sweep(plan, sort.key, [move.target for move in payload], known_rows)
-    stages = _Stages(plan, sort, key_out, payload, relative, chip, sweep)
+    stages = _Stages(plan, sort, key_out, payload, relative, chip)
     if sort.segments is not None:
         return stages.segmented(sort.segments)
     if not takes_passes:
@@ -102,11 +101,16 @@ class _Stages:
     moves: Sequence[Move]
     relative: bool
     chip: OnChip
-    sweep: Sweep
 
     @property
     def capacity(self) -> int:
         return self.sort.items.capacity
+
+    @functools.cached_property
+    def sweep(self) -> Sweep:
+        sort, is_flat = self.sort, self.sort.segments is None
+        rows = sort.segments.width if sort.segments else None if sort.items.counts else self.capacity
+        return Sweep(self.plan, sort.key, [move.target for move in self.moves], rows, is_flat)
 
     # Arguments
 
@@ -141,11 +145,12 @@ class _Stages:
         for_a_warp = 32 * WARP_ITEMS[-1]
         listed = 0 if self.sort.segments is None or longest <= for_a_warp else self.capacity // (for_a_warp + 1)
         jobs = 1 if flat else self.capacity // (for_a_block + 1) if longest > for_a_block else 0
-        tiles = jobs and self.capacity // self.sweep.tile + jobs
+        tile = self.sweep.tile if jobs else 0
+        tiles = jobs and self.capacity // tile + jobs
         sizes = {"for_blocks": 2 * listed, "jobs": 4 * jobs, "job_of_tile": 0 if flat else tiles}
         sizes["bins"] = jobs * digits * RADIX
         room = {name: plan.scratch(np.uint32, size).address if size else None for name, size in sizes.items()}
-        limits = {"digits": digits, "tile": self.sweep.tile, "max_for_a_block": for_a_block}
+        limits = {"digits": digits, "tile": tile, "max_for_a_block": for_a_block}
         return struct("sort_lists", control=control.address, **room, **limits), jobs, tiles
 
     # Flat sorts

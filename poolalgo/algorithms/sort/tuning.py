@@ -54,21 +54,23 @@ class OnChip:
 
 
 class Sweep:
-    """The tiles of the device-wide passes. `rows` is given if they are known to take just so many."""
+    """The tiles of the device-wide passes. `rows` are those of the array, or of each segment, if they are known."""
 
-    def __init__(self, plan: Plan, key: Column, payload: Sequence[Column], rows: int | None) -> None:
+    def __init__(self, plan: Plan, key: Column, payload: Sequence[Column], rows: int | None, is_flat: bool) -> None:
         sizes = [column.row_bytes for column in (key, *payload)]
         most = SWEEP_MAX_WIDE_ITEMS if 8 in sizes else SWEEP_MAX_FLOAT_ITEMS if is_float(key.dtype) else SWEEP_MAX_ITEMS
         row_bytes = sum(sizes)
         tile_bytes = min(SWEEP_TILE_BYTES, plan.shared_bytes // SWEEP_BLOCKS_PER_SM - SWEEP_STATIC_SHARED)
         threads = SWEEP_THREADS * SWEEP_BLOCKS_PER_SM * plan.multiprocessors
         self.items, self.window = min(most, tile_bytes // (SWEEP_THREADS * row_bytes)), 1
-        if rows is not None:  # Fewer items may take no more waves of blocks, and the last wave is then fuller.
-            for_a_thread = -(-rows // threads)
-            waves = -(-for_a_thread // self.items)
-            needed = -(-for_a_thread // waves)
+        if rows is not None:
+            # An array is taken in waves of blocks, and a segment in tiles. Fewer items may need no more of these turns,
+            # and the last is then fuller.
+            for_a_thread = -(-rows // (threads if is_flat else SWEEP_THREADS))
+            turns = -(-for_a_thread // self.items)
+            needed = -(-for_a_thread // turns)
             self.items -= SWEEP_ITEMS_STEP * int((self.items - needed) // SWEEP_ITEMS_STEP)
-            self.window = ONE_WAVE_WINDOW if waves == 1 else 1
+            self.window = ONE_WAVE_WINDOW if is_flat and turns == 1 else 1
         self.tile = SWEEP_THREADS * self.items
         self.tile_bytes = self.tile * row_bytes
         self.prefetches = threads * self.items * row_bytes <= SWEEP_CACHE_SHARE * plan.cache_bytes
