@@ -14,7 +14,7 @@ from poolalgo.extras import require
 from poolalgo.storage import VectorBase
 from poolalgo.user_kernels.compiled import compiled_for
 from poolalgo.user_kernels.options import checked
-from poolalgo.user_kernels.shapes import MAX_BLOCKS, block_needs, launch_shape
+from poolalgo.user_kernels.shapes import MAX_BLOCKS, block_threads, launch_extents
 from poolalgo.user_kernels.signature import described
 
 _THREADS_OVER_ROWS = 256  # A block of this many has room for the most registers that a thread can use.
@@ -119,8 +119,8 @@ class Kernel:
         launcher = self._launcher_for(backend)
         grid, block = (tuple(x) if isinstance(x, list) else x for x in (grid, block))
         try:
-            shape = launch_shape(grid, block, shared_mem)
-            found = launcher.for_block(*block_needs(shape)), tuple(map(int, shape))
+            extents = launch_extents(grid, block)
+            found = launcher.for_block(block_threads(extents), shared_mem), (*extents, int(shared_mem))
         except (ArgumentError, ArgumentTypeError) as error:
             raise type(error)(f"{self.name}: {error}") from None
         if len(self._shapes) >= _MAX_SHAPES:

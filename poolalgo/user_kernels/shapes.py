@@ -11,14 +11,13 @@ MAX_BLOCKS = 2**31 - 1, 65535, 65535
 MAX_THREADS = 1024, 1024, 64
 
 
-def launch_shape(grid: Any, block: Any, shared: Any) -> Shape:
-    """Three extents each for the grid and the block; and `shared`, which is left to `check_block`."""
-    return *_extents("grid", grid, MAX_BLOCKS), *_extents("block", block, MAX_THREADS), shared
+def launch_extents(grid: Any, block: Any) -> Shape:
+    """Three each. With the bytes of dynamic shared memory after them, they are a launch's shape."""
+    return *_extents("grid", grid, MAX_BLOCKS), *_extents("block", block, MAX_THREADS)
 
 
-def block_needs(shape: Shape) -> tuple[int, int]:
-    """Its threads, and its bytes of dynamic shared memory."""
-    return math.prod(shape[3:6]), shape[6]
+def block_threads(shape: Shape) -> int:
+    return math.prod(shape[3:6])
 
 
 def check_block(threads: int, shared: int, max_threads: int, max_shared: int) -> None:

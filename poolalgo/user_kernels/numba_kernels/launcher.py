@@ -14,7 +14,7 @@ from poolalgo.planning.plan import Plan
 from poolalgo.user_kernels.compiled import MAX_KERNELS
 from poolalgo.user_kernels.numba_kernels.arguments import lower, take
 from poolalgo.user_kernels.numba_kernels.program import source_for
-from poolalgo.user_kernels.shapes import MAX_THREADS, block_needs, check_block
+from poolalgo.user_kernels.shapes import MAX_THREADS, block_threads, check_block
 
 
 class NumbaLauncher:
@@ -34,7 +34,7 @@ class NumbaLauncher:
     def queue(self, call: PoolCall, args: Sequence[Any], shape: Shape) -> None:
         form = take(call, "args", tuple(args))
         call.numbers += shape
-        call.run(self, None, form, *block_needs(shape), parts=0)
+        call.run(self, None, form, block_threads(shape), shape[-1], parts=0)
 
     def __call__(self, plan: Plan, *operands: Any) -> Any:
         """Plan a launch. The call's numbers are the words of the other arguments, and then the launch's shape."""
