@@ -82,7 +82,8 @@ POOLALGO_DEVICE void sort_together(Key* keys, Value* values, int n, Less less, i
   static_assert(Threads > 0 && MaxItems > 0);
   constexpr int items = divide_up(MaxItems, Threads) | 1;  // Odd, so that threads do not meet in a bank.
   sync();
-  if (n > items * threads) {  // More than was promised: slow, but right.
+  // More than was promised: slow, but right. Its pieces are small, since larger ones slow the rest of the kernel.
+  if (n > items * threads) {
     if (thread == 0) sort_alone<6>(keys, values, n, less);
     sync();
     return;
