@@ -235,7 +235,7 @@ POOLALGO_DEVICE void select_by_ranks(length rows, length width, const Search& se
     }
 #pragma unroll
     for (int u = 0; u < Items; ++u) {
-#pragma unroll 4
+#pragma unroll(Items == 1 ? 4 : 8)  // Few keys would fall to the remainder of a longer unroll.
       for (int lane = 0; lane < smaller(32, n - 32 * u); ++lane) {
         const Key other = from_lane(keys[u], lane);
         const auto mass = search.own_mass(other);
