@@ -108,9 +108,10 @@ class _Stages:
 
     @functools.cached_property
     def sweep(self) -> Sweep:
-        sort, is_flat = self.sort, self.sort.segments is None
-        rows = sort.segments.width if sort.segments else None if sort.items.counts else self.capacity
-        return Sweep(self.plan, sort.key, [move.target for move in self.moves], rows, is_flat)
+        sort, payload = self.sort, [move.target for move in self.moves]
+        if sort.segments is not None:
+            return Sweep(self.plan, sort.key, payload, sort.segments.width, is_flat=False)
+        return Sweep(self.plan, sort.key, payload, None if sort.items.counts else self.capacity, is_flat=True)
 
     # Arguments
 
