@@ -44,7 +44,7 @@ def run(page, marks):
     for block in blocks_of(page):
         if block.mark in marks:
             exec(compile(block.source, str(page), "exec"), namespace)
-    namespace.clear()
+    namespace.update(dict.fromkeys(namespace))  # The names stay, since torch.compile deletes its own later.
     gc.collect()  # A later test's audit must not see this page's memory go.
 
 
