@@ -313,7 +313,7 @@ def test_rows_of_every_length_class(pool):
 
 
 @pytest.mark.parametrize(("dtype", "items"), [*(("i4", n) for n in (27, 31, 35, 39, 51, 70)), ("f4", 47), ("f8", 27)])
-def test_rows_that_just_fill_their_tiles(pool, dtype, items):
+def test_rows_about_as_wide_as_their_tiles(pool, dtype, items):
     for width in (items * tuning.SWEEP_THREADS + more for more in (-1, 0, 1)):
         keys, values = (x.reshape(3, width) for x in pairs(np.random.default_rng(width), 3 * width, dtype))
         assert_same(pa.to_host(pa.sort(pa.asarray(keys))), keys_sorted(keys))
